@@ -170,8 +170,10 @@ func dial(t testing.TB, url string) *pgx.Conn {
 	config, err := pgx.ParseConfig(url)
 	must(t, err)
 	config.RuntimeParams["client_encoding"] = "UTF8"
-	// Tests alter tables, which would make cached statements fail.
-	config.DefaultQueryExecMode = pgx.QueryExecModeDescribeExec
+	if config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		// Tests alter tables, which would make cached statements fail.
+		config.DefaultQueryExecMode = pgx.QueryExecModeDescribeExec
+	}
 	conn, err := pgx.ConnectConfig(context.Background(), config)
 	must(t, err)
 	return conn

@@ -17,6 +17,8 @@
 //
 // [LogicalPostgres], [ReplicaPostgres], [SharedMongo] and [StandaloneMongo] start on first use and serve the whole
 // test binary. A test that stops or reconfigures a server takes its own from [NewPostgres] or [NewMongo].
+// There are also [SharedS3], [Postgres.NewStandby], [Postgres.NewPgBouncer], [NewProxy] for network faults, and
+// [RunRowtide] for the real binary.
 //
 // What takes a testing.TB fails the test on error and cleans up after it. What takes a context returns errors, and
 // its caller calls Close; the context bounds the call, not the server's life. However this program ends, its
