@@ -1,0 +1,119 @@
+// Package apply defines the destinations of changes. The sinks are its
+// subpackages mongodb and archive.
+package apply
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/rowtide/rowtide/capture"
+)
+
+// Sink is one destination for one source of one deployment.
+type Sink interface {
+	// Check reports why Prepare would refuse a target, as a *TargetError. It
+	// changes nothing.
+	Check(ctx context.Context, targets []Target) error
+
+	// Load reads the checkpoint without becoming the writer.
+	Load(ctx context.Context) (Checkpoint, error)
+
+	// Acquire makes the caller the source's only writer, or returns ErrBusy.
+	Acquire(ctx context.Context) (Writer, error)
+}
+
+// Writer is the right to write one source's changes. Only Lost may be called
+// concurrently. After an error other than a *TargetError it can only be closed.
+type Writer interface {
+	// Checkpoint returns what was stored when the Writer was acquired.
+	Checkpoint() Checkpoint
+
+	// Prepare claims the targets, replacing those of an earlier call, and says
+	// what each holds. Every Change that follows names one of their Tables.
+	Prepare(ctx context.Context, targets []Target) ([]Content, error)
+
+	// Write applies a Batch, and stores its Marks no sooner than its changes.
+	// It reports whether this Batch and all before it are now durable. It is
+	// called about once a second at least, and does not modify the Batch.
+	Write(ctx context.Context, batch Batch) (durable bool, err error)
+
+	// Lost is closed when the Writer should be closed: its lease has run out, or
+	// another process is due a share of the sources.
+	Lost() <-chan struct{}
+
+	// Close lets another process take over at once. What is not durable is dropped.
+	Close(ctx context.Context) error
+}
+
+// ErrBusy means that the source has another writer, or is due to get one.
+var ErrBusy = errors.New("another process is writing this source")
+
+// Target is a table as a sink is to store it.
+type Target struct {
+	Table *capture.Table
+	// Collection overrides the name that follows from the table's.
+	Collection string
+	// Adopt allows taking over documents that somebody else wrote.
+	Adopt bool
+	// TimestampStrings stores timestamps as RFC 3339 text with microseconds.
+	TimestampStrings bool
+	// Indexes lists indexes to keep, each by column names of Table.
+	Indexes [][]string
+}
+
+// TargetError is a fault of one target that retrying will not mend.
+type TargetError struct {
+	Table capture.Name
+	Err   error
+}
+
+func (e *TargetError) Error() string { return "table " + e.Table.String() + ": " + e.Err.Error() }
+
+func (e *TargetError) Unwrap() error { return e.Err }
+
+// Content is what a target holds of this source's rows.
+type Content uint8
+
+const (
+	// Unclaimed means nothing: the target is new, or was dropped since it was
+	// last prepared.
+	Unclaimed Content = iota
+	// Adopted means rows of unknown origin.
+	Adopted
+	// Claimed means whatever earlier Writers put there.
+	Claimed
+)
+
+// Batch is what a Writer stores in one step.
+type Batch struct {
+	// Evictions are applied before Changes.
+	Evictions []Eviction
+	Changes   []capture.Change
+	// Marks update the checkpoint. A nil value removes the mark.
+	Marks Marks
+	// Flush asks for the Batch to be durable when Write returns.
+	Flush bool
+	// Atomic asks that readers see all of the Batch or none of it.
+	Atomic bool
+	// Lookup returns the present state of rows that the sink needs whole: a
+	// Delete for each key that is gone, then a Read for each row.
+	Lookup func(ctx context.Context, table *capture.Table, keys []capture.Row) ([]capture.Change, error)
+}
+
+// Marks are the named parts of a checkpoint. Names are any text; values are
+// JSON that only the pipeline reads.
+type Marks map[string][]byte
+
+// Checkpoint is what a sink remembers of a source.
+type Checkpoint struct {
+	Marks Marks
+	// Inexact reports that changes after the Marks may have been applied to a
+	// table with no key, where applying them again does harm. It stays set until
+	// the next Writer has stored a Batch.
+	Inexact bool
+	// Owner names the process that holds the lease, if one does.
+	Owner string
+	// Stored is when the Marks were last updated.
+	Stored time.Time
+}
