@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -22,12 +23,14 @@ const (
 )
 
 // S3 is a SeaweedFS server that speaks S3 with path-style addresses. It keeps its port across restarts.
+// Writes can hang until 15 seconds after each start, so a [Proxy] on Addr makes a quicker outage than Stop.
 type S3 struct {
 	Addr     string // host:port
 	Endpoint string // http://host:port
 	Client   *s3.Client
 
-	server daemon
+	server  daemon
+	sockets []string // files that SeaweedFS makes outside its directory
 }
 
 var sharedS3 = shared(func(ctx context.Context, _ struct{}) (*S3, error) { return StartS3(ctx) }, struct{}{})
@@ -71,11 +74,17 @@ func StartS3(ctx context.Context) (_ *S3, err error) {
 			return nil, err
 		}
 		s.server.args = append(s.server.args, fmt.Sprintf("-%s=%d", flag, port))
+		if role, ok := strings.CutSuffix(flag, ".port.grpc"); ok {
+			s.sockets = append(s.sockets, fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", role, port))
+		}
 		if flag == "s3.port" {
 			s.Addr, s.Endpoint = loopback(port), "http://"+loopback(port)
 		}
 	}
-	if err := home.write("s3.json", fmt.Sprintf(s3Identities, S3AccessKey, Password)); err != nil {
+	err = errors.Join(
+		home.write("s3.json", fmt.Sprintf(s3Identities, S3AccessKey, Password)),
+		home.write("master.toml", "[master.volume_growth]\ncopy_1 = 1\n")) // one volume for a bucket, not seven
+	if err != nil {
 		return nil, err
 	}
 	s.Client = s3.New(s3.Options{
@@ -109,6 +118,9 @@ func (s *S3) Stop() { s.server.crash() }
 // Close ends the server and removes its data.
 func (s *S3) Close() error {
 	s.Stop()
+	for _, socket := range s.sockets {
+		_ = os.Remove(socket) // not every version makes them
+	}
 	return s.server.home.remove()
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/rowtide/rowtide/internal/testserver"
 )
 
-func TestS3KeepsObjectsThroughAnOutage(t *testing.T) {
+func TestS3(t *testing.T) {
 	t.Parallel()
 	server := testserver.NewS3(t)
 	bucket, key := server.NewBucket(t), "a/b=c/d.txt"
@@ -19,14 +19,17 @@ func TestS3KeepsObjectsThroughAnOutage(t *testing.T) {
 	must(t, err)
 	get := &s3.GetObjectInput{Bucket: &bucket, Key: &key}
 	_, err = server.Client.GetObject(t.Context(), get, func(o *s3.Options) {
-		o.Credentials = credentials.NewStaticCredentialsProvider(testserver.S3AccessKey, "wrong", "")
+		o.Credentials = credentials.NewStaticCredentialsProvider("stranger", "wrong", "")
 	})
-	expectError(t, err, "SignatureDoesNotMatch")
+	expectError(t, err, "InvalidAccessKeyId")
 
 	server.Stop()
 	_, err = server.Client.GetObject(t.Context(), get)
 	expect(t, "failed while stopped", err != nil, true)
 
+	if !testserver.Long() {
+		return
+	}
 	must(t, server.Start(t.Context()))
 	object, err := server.Client.GetObject(t.Context(), get)
 	must(t, err)
