@@ -66,7 +66,7 @@ func TestServersEndWithTheirParent(t *testing.T) {
 	// Not t.TempDir: the user that PostgreSQL runs as cannot enter that.
 	dir, err := os.MkdirTemp("", "rowtide-parent-")
 	must(t, err)
-	defer os.RemoveAll(dir)
+	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
 	must(t, os.Chmod(dir, 0o755))
 	cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
 	cmd.Env = append(os.Environ(), asParent+"=1", "TMPDIR="+dir)
