@@ -1,0 +1,162 @@
+// Package config reads and checks rowtide.yaml, and its flags-only equivalent.
+// Every error is a usage fault, and none shows a password.
+package config
+
+import (
+	"time"
+
+	"github.com/robfig/cron/v3"
+
+	"github.com/rowtide/rowtide/internal/fault"
+	"github.com/rowtide/rowtide/internal/names"
+)
+
+// Config is a checked configuration with its defaults filled in.
+type Config struct {
+	Deployment string
+	MaskKey    string
+	Listen     string
+	Target     Target
+	Archive    Archive
+	Sources    []Source
+}
+
+// Target is the MongoDB destination. There is none if URL is empty.
+type Target struct {
+	URL           string
+	StateDatabase string
+	Atomic        bool
+	Park          bool
+	Lease         time.Duration
+}
+
+// Archive is the S3 or folder destination. There is none if URL is empty.
+type Archive struct {
+	URL      string
+	Endpoint string
+	Flush    time.Duration
+}
+
+// Source is one PostgreSQL database.
+type Source struct {
+	Name     string
+	URL      string
+	AdminURL string
+	// Database is where the source's collections are in MongoDB.
+	Database  string
+	Merge     bool
+	Limits    Limits
+	Logical   Logical
+	Changelog Changelog
+	// Defaults are the settings of a table that has none of its own.
+	Defaults Table
+
+	include, exclude []names.Pattern
+	tables           []namedTable
+}
+
+type namedTable struct {
+	pattern  names.Pattern
+	settings Table
+}
+
+// Limits bound copy, verify and reconcile. A RowsPerSecond of zero is no limit.
+type Limits struct{ Connections, RowsPerSecond int }
+
+// Logical names objects that a DBA made. Where a name is empty, we make our own.
+type Logical struct{ Slot, ArchiveSlot, Publication string }
+
+// Changelog says how long trigger mode keeps what it has logged.
+type Changelog struct {
+	Prune      Schedule
+	Keep       time.Duration
+	MaxEntries int64
+}
+
+// Schedule is a cron schedule. It is zero if it was not set, and its Schedule
+// is nil if Spec is "off".
+type Schedule struct {
+	Spec string
+	cron.Schedule
+}
+
+// Table holds the settings of one table. Columns are named as the user typed
+// them, for names.Match. Its slices are shared and must not be modified.
+type Table struct {
+	// Modes are in order of preference.
+	Modes            []string
+	Copy             bool
+	Adopt            bool
+	TimestampStrings bool
+	IgnoreDelete     bool
+	IgnoreTruncate   bool
+	RecordRows       bool
+	Reconcile        Schedule
+	Poll             Poll
+
+	Collection string
+	Key        []string
+	Indexes    [][]string
+	Columns    []string
+	Omit       []string
+	Rename     []Rename
+	Mask       []Mask
+	Where      string
+	// Fields are in the file's order.
+	Fields []Field
+}
+
+// Poll holds the settings of poll mode, and the soft-delete column of any mode.
+type Poll struct {
+	Column string
+	// ColumnRequired reports that Column was set for this very table, not inherited.
+	ColumnRequired bool
+	Install        bool
+	Every          time.Duration
+	Overlap        time.Duration
+	// Timezone is empty if it was not stated.
+	Timezone string
+	Deleted  string
+	// DeletedRequired reports that Deleted was set for this very table.
+	DeletedRequired bool
+}
+
+// Rename stores a column under another name.
+type Rename struct{ From, To string }
+
+// Mask replaces a column's values with their keyed hash, or else a fixed string.
+type Mask struct {
+	Column string
+	Hash   bool
+}
+
+// Field is a computed column.
+type Field struct{ Name, Expression string }
+
+// RequireDestination refuses a configuration that has nowhere to write.
+func (c *Config) RequireDestination() error {
+	if c.Target.URL == "" && c.Archive.URL == "" {
+		return fault.Usagef("there is no destination: set target.url or archive.url in the configuration file, or pass --target with --source")
+	}
+	return nil
+}
+
+var allModes = []string{"logical", "trigger", "poll"}
+
+func defaultConfig() *Config {
+	return &Config{
+		Deployment: "default",
+		Target:     Target{StateDatabase: "rowtide", Lease: 10 * time.Second},
+		Archive:    Archive{Flush: time.Minute},
+	}
+}
+
+func defaultSource() Source {
+	public, _ := names.ParsePattern("public.*")
+	return Source{
+		Limits:    Limits{Connections: 4},
+		Changelog: Changelog{Prune: Schedule{"@every 1m", cron.Every(time.Minute)}, MaxEntries: 50_000_000},
+		Defaults:  Table{Modes: allModes, Copy: true, Poll: Poll{Every: time.Second, Overlap: 5 * time.Second}},
+		include:   []names.Pattern{public},
+	}
+}

@@ -1,0 +1,183 @@
+package config
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rowtide/rowtide/internal/fault"
+)
+
+// Load reads a configuration file. It may name no destination.
+func Load(path string) (*Config, error) {
+	if strings.Contains(path, "://") {
+		return nil, fault.Usagef("--config takes a file, not a URL; give URLs with --source and --target")
+	}
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fault.Usagef("%w: write it with `rowtide init`, name another with --config, or pass --source and --target", err)
+	} else if err != nil {
+		return nil, fault.Usagef("configuration: %w", err)
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	if err != nil {
+		return nil, fault.Usagef("configuration: %w", err)
+	}
+	return Parse(path, data)
+}
+
+// Parse reads a configuration. Errors begin with name.
+func Parse(name string, data []byte) (*Config, error) {
+	c := defaultConfig()
+	root, err := parseYAML(data)
+	if err == nil {
+		err = c.read(value{node: root})
+	}
+	if at, ok := errors.AsType[*lineError](err); ok {
+		return nil, fault.Usagef("%s, line %d: %w", name, at.line, err)
+	} else if err != nil {
+		return nil, fault.Usagef("%s: %w", name, err)
+	}
+	return c, nil
+}
+
+func (c *Config) read(root value) error {
+	var sources []value
+	err := keys{
+		"deployment": parsed(&c.Deployment, parseDeployment),
+		"mask_key":   text(&c.MaskKey),
+		"listen":     parsed(&c.Listen, parseListen),
+		"target":     c.Target.read,
+		"archive":    c.Archive.read,
+		"sources": func(v value) error {
+			return v.each(func(item value) error {
+				sources = append(sources, item)
+				return nil
+			})
+		},
+	}.read(root)
+	if err != nil {
+		return err
+	}
+	if len(sources) == 0 {
+		return errors.New("sources: list at least one, with a name and a url")
+	}
+	// Sources come last because their checks depend on the other settings.
+	for _, v := range sources {
+		s := defaultSource()
+		if err := s.read(v, c); err != nil {
+			return err
+		}
+		if err := c.add(s); err != nil {
+			return v.errorf("%v", err)
+		}
+	}
+	return nil
+}
+
+func (t *Target) read(v value) error {
+	err := keys{
+		"url":            parsed(&t.URL, parseTargetURL),
+		"state_database": parsed(&t.StateDatabase, parseDatabase),
+		"atomic":         boolean(&t.Atomic),
+		"on_error":       either(&t.Park, "stop", "park"),
+		"lease":          duration(&t.Lease, 2*time.Second),
+	}.read(v)
+	if err == nil && t.Atomic && t.URL == "" {
+		return v.errorf("atomic is true, which needs target.url")
+	}
+	return err
+}
+
+func (a *Archive) read(v value) error {
+	err := keys{
+		"url":      parsed(&a.URL, parseArchiveURL),
+		"endpoint": parsed(&a.Endpoint, parseEndpoint),
+		"flush":    duration(&a.Flush, 10*time.Millisecond),
+	}.read(v)
+	if err == nil && a.Endpoint != "" && !strings.HasPrefix(a.URL, "s3://") {
+		return v.errorf("endpoint is set, which needs an archive.url that begins with s3://")
+	}
+	return err
+}
+
+func (s *Source) read(v value, c *Config) error {
+	tables := value{node: &node{}}
+	includeStated := false
+	known := s.Defaults.inheritedKeys(false).with(keys{
+		"name":      parsed(&s.Name, parseSourceName),
+		"url":       text(&s.URL),
+		"admin_url": text(&s.AdminURL),
+		"database":  parsed(&s.Database, parseDatabase),
+		"merge":     boolean(&s.Merge),
+		"include":   noting(&includeStated, true, listOf(&s.include, parsePattern)),
+		"exclude":   listOf(&s.exclude, parsePattern),
+		"limits": keys{
+			"connections":     integer(&s.Limits.Connections, 1, 1000),
+			"rows_per_second": integer(&s.Limits.RowsPerSecond, 0, 1_000_000_000),
+		}.read,
+		"logical": keys{
+			"slot":         parsed(&s.Logical.Slot, parseSlot),
+			"archive_slot": parsed(&s.Logical.ArchiveSlot, parseSlot),
+			"publication":  parsed(&s.Logical.Publication, parsePublication),
+		}.read,
+		"changelog": keys{
+			"prune":       parsed(&s.Changelog.Prune, parseSchedule),
+			"keep":        duration(&s.Changelog.Keep, 0),
+			"max_entries": integer(&s.Changelog.MaxEntries, 1, 1e15),
+		}.read,
+		"tables": func(v value) error {
+			tables = v
+			return nil
+		},
+	})
+	if err := known.read(v); err != nil {
+		return err
+	}
+	// Tables come last because they inherit what the source sets, wherever it does.
+	if err := named(func(name string, v value) error { return s.readTable(name, v, c) })(tables); err != nil {
+		return err
+	}
+	switch {
+	case s.Name == "":
+		return v.errorf("name is required")
+	case s.URL == "":
+		return v.errorf("url is required")
+	case s.Merge && s.Database == "":
+		return v.errorf("merge is true, which needs database: the MongoDB database that the sources share")
+	case len(s.tables) > 0 && !includeStated:
+		return tables.errorf(`state include as well: [] for these tables only, or ["public.*"] for the others too`)
+	case len(s.tables) == 0 && len(s.include) == 0:
+		return v.errorf("include is empty and tables names none, so there is nothing to capture")
+	case s.Logical.Slot != "" && s.Logical.Slot == s.Logical.ArchiveSlot:
+		return v.errorf("logical.slot and logical.archive_slot are both %q; each destination needs its own", s.Logical.Slot)
+	}
+	return nil
+}
+
+func (s *Source) readTable(name string, v value, c *Config) error {
+	pattern, err := parsePattern(name)
+	if err != nil {
+		return v.errorf("%v", err)
+	}
+	if !pattern.Literal() {
+		return v.errorf("tables takes single tables, not globs; put the glob in include, and share settings with a YAML anchor")
+	}
+	t := s.Defaults
+	if err := t.inheritedKeys(true).with(t.ownKeys()).read(v); err != nil {
+		return err
+	}
+	if len(t.Columns) > 0 && len(t.Omit) > 0 {
+		return v.errorf("columns and omit are both set; list either the columns to keep or those to leave out")
+	}
+	if i := slices.IndexFunc(t.Mask, func(m Mask) bool { return m.Hash }); i >= 0 && c.MaskKey == "" {
+		return v.errorf("mask hashes %s, which needs mask_key at the top of the file", show(t.Mask[i].Column))
+	}
+	s.tables = append(s.tables, namedTable{pattern, t})
+	return nil
+}

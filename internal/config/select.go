@@ -1,0 +1,138 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/rowtide/rowtide/capture"
+	"github.com/rowtide/rowtide/internal/fault"
+	"github.com/rowtide/rowtide/internal/names"
+)
+
+// Relation is a table or view that a source has.
+type Relation struct {
+	Name      capture.Name
+	Kind      capture.TableKind
+	Partition bool
+}
+
+// Selected is a table to capture.
+type Selected struct {
+	Name     capture.Name
+	Settings Table
+}
+
+// Selection is what a source's settings pick from its relations.
+type Selection struct {
+	// Tables are sorted by schema, then table.
+	Tables []Selected
+	// Unmatched has an error for each include pattern or named table that
+	// matches nothing.
+	Unmatched []error
+}
+
+// takenByGlobs leaves out what stores no rows of its own, and schemas that are
+// not the user's: capturing the changelog would feed it without end.
+func (r Relation) takenByGlobs() bool {
+	schema := r.Name.Schema
+	return (r.Kind == capture.Ordinary || r.Kind == capture.Partitioned) && !r.Partition &&
+		schema != "rowtide" && schema != "information_schema" && !strings.HasPrefix(schema, "pg_")
+}
+
+// Select picks the tables to capture. An exact name outranks a glob, and
+// between equals exclude wins.
+func (s *Source) Select(all []Relation) (Selection, error) {
+	p := picker{partitions: map[capture.Name]bool{}}
+	for _, r := range all {
+		p.all = append(p.all, r.Name)
+		p.partitions[r.Name] = r.Partition
+		if r.takenByGlobs() {
+			p.tables = append(p.tables, r.Name)
+		}
+	}
+	chosen := map[capture.Name]Table{}
+	for _, literal := range []bool{false, true} {
+		for _, name := range p.pick("include", s.include, literal) {
+			chosen[name] = s.Defaults
+		}
+		if literal {
+			p.pickNamed(s.tables, chosen)
+		}
+		for _, name := range p.pick("exclude", s.exclude, literal) {
+			delete(chosen, name)
+		}
+	}
+	if p.err != nil {
+		return Selection{}, p.err
+	}
+	selection := Selection{Unmatched: p.unmatched}
+	for name, settings := range chosen {
+		selection.Tables = append(selection.Tables, Selected{name, settings})
+	}
+	slices.SortFunc(selection.Tables, func(a, b Selected) int {
+		return cmp.Or(cmp.Compare(a.Name.Schema, b.Name.Schema), cmp.Compare(a.Name.Table, b.Name.Table))
+	})
+	return selection, nil
+}
+
+type picker struct {
+	all, tables []capture.Name
+	partitions  map[capture.Name]bool
+	unmatched   []error
+	err         error
+}
+
+// pick returns what the literal patterns of a setting match, or else its globs.
+func (p *picker) pick(setting string, patterns []names.Pattern, literal bool) []capture.Name {
+	candidates := p.tables
+	if literal {
+		candidates = p.all
+	}
+	var picked []capture.Name
+	for _, pattern := range patterns {
+		if pattern.Literal() != literal {
+			continue
+		}
+		found, err := pattern.Select(candidates)
+		switch {
+		case errors.Is(err, names.ErrNoMatch):
+			if setting != "exclude" {
+				p.unmatched = append(p.unmatched, p.explain(setting, pattern, err))
+			}
+		case err != nil:
+			p.err = cmp.Or(p.err, fault.Usagef("%s: %w", setting, err))
+		case p.partitions[found[0]]:
+			p.err = cmp.Or(p.err, fault.Usagef("%s: %s is a partition, and is captured only as part of its root; name the root, which SELECT pg_partition_root('%s') shows",
+				setting, found[0], strings.ReplaceAll(sqlName(found[0]), "'", "''")))
+		default:
+			picked = append(picked, found...)
+		}
+	}
+	return picked
+}
+
+func sqlName(name capture.Name) string {
+	return `"` + strings.ReplaceAll(name.Schema, `"`, `""`) + `"."` + strings.ReplaceAll(name.Table, `"`, `""`) + `"`
+}
+
+func (p *picker) explain(setting string, pattern names.Pattern, err error) error {
+	if others, _ := pattern.Select(p.all); len(others) > 0 {
+		return fault.Usagef("%s: %q %w that globs take: they skip views, foreign tables, partitions and system schemas, such as %s; name a view or foreign table exactly",
+			setting, pattern, names.ErrNoMatch, others[0])
+	}
+	return fault.Usagef("%s: %w", setting, err)
+}
+
+func (p *picker) pickNamed(tables []namedTable, chosen map[capture.Name]Table) {
+	spelled := map[capture.Name]names.Pattern{}
+	for _, t := range tables {
+		for _, name := range p.pick("tables", []names.Pattern{t.pattern}, true) {
+			if first, twice := spelled[name]; twice {
+				p.err = cmp.Or(p.err, fault.Usagef("tables: %q and %q are both %s; keep one entry", first, t.pattern, name))
+			}
+			spelled[name], chosen[name] = t.pattern, t.settings
+		}
+	}
+}
