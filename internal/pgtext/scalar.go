@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/hex"
 	"errors"
-	"math"
 	"strconv"
 )
 
@@ -75,26 +74,4 @@ func AppendMoneyText(dst []byte, units int64) []byte {
 		dst = append(dst, whole[i])
 	}
 	return append(dst, '.', byte('0'+magnitude/10%10), byte('0'+magnitude%10))
-}
-
-// AppendFloatText appends PostgreSQL's text for a real (32 bits) or a double
-// precision (64 bits).
-func AppendFloatText(dst []byte, f float64, bits int) []byte {
-	switch {
-	case math.IsNaN(f):
-		return append(dst, "NaN"...)
-	case math.IsInf(f, 1):
-		return append(dst, "Infinity"...)
-	case math.IsInf(f, -1):
-		return append(dst, "-Infinity"...)
-	}
-	large := 1e15
-	if bits == 32 {
-		large = 1e6
-	}
-	shortest, _ := strconv.ParseFloat(strconv.FormatFloat(f, 'e', -1, bits), 64)
-	if size := math.Abs(shortest); size == 0 || size >= 1e-4 && size < large {
-		return strconv.AppendFloat(dst, f, 'f', -1, bits)
-	}
-	return strconv.AppendFloat(dst, f, 'e', -1, bits)
 }
