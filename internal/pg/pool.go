@@ -1,0 +1,124 @@
+// Package pg connects to a source and reads its rows as text. It keeps no state
+// in a session, so it works through a pooler in transaction mode.
+package pg
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/rowtide/rowtide/internal/fault"
+)
+
+// ApplicationName marks our sessions, unless the URL names another.
+const ApplicationName = "rowtide"
+
+// ormScheme matches the schemes of JDBC and SQLAlchemy as well as libpq's own.
+var ormScheme = regexp.MustCompile(`(?i)^(jdbc:)?postgres(ql)?(\+\w+)?://`)
+
+// ormParameters mean something to an ORM, and the server would refuse them.
+var ormParameters = []string{
+	"schema", "pgbouncer", "connection_limit", "pool_timeout", "socket_timeout", "statement_cache_size", "supa",
+}
+
+// ParseURL reads a URL or keyword string as providers and ORMs hand them out.
+func ParseURL(url string) (*pgxpool.Config, error) {
+	config, err := pgxpool.ParseConfig(ormScheme.ReplaceAllString(strings.TrimSpace(url), "postgres://"))
+	if err != nil {
+		// The parser's message quotes the URL, and cannot always find the password in it.
+		return nil, fault.Usagef("the PostgreSQL URL cannot be read: write postgres://user:password@host:port/database, " +
+			"with special characters in the password percent-encoded, and check its sslmode and any certificate files it names")
+	}
+	conn := config.ConnConfig
+	for _, name := range ormParameters {
+		delete(conn.RuntimeParams, name)
+	}
+	if conn.RuntimeParams["application_name"] == "" {
+		conn.RuntimeParams["application_name"] = ApplicationName
+	}
+	conn.RuntimeParams["client_encoding"] = "UTF8"
+	conn.RuntimeParams["standard_conforming_strings"] = "on"
+	conn.RuntimeParams["DateStyle"] = "ISO, MDY"
+	if conn.ConnectTimeout == 0 {
+		conn.ConnectTimeout = 10 * time.Second
+	}
+	conn.DefaultQueryExecMode = pgx.QueryExecModeExec
+	return config, nil
+}
+
+// Open returns a pool that connects when it is first used. The pool stays with
+// the server that it first meets: if the address comes to lead to another
+// Identity, new connections fail.
+func Open(url string, connections int) (*pgxpool.Pool, error) {
+	config, err := ParseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	config.MaxConns = int32(connections)
+	config.MaxConnIdleTime = 20 * time.Second
+	config.HealthCheckPeriod = 10 * time.Second
+
+	var (
+		mu    sync.Mutex
+		first *Identity
+	)
+	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		// The pool detaches this context from the caller's deadline.
+		ctx, cancel := context.WithTimeout(ctx, config.ConnConfig.ConnectTimeout)
+		defer cancel()
+		identity, err := Identify(ctx, conn)
+		if err != nil {
+			return err
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if first == nil {
+			first = &identity
+		}
+		return first.Confirm(identity)
+	}
+	return pgxpool.NewWithConfig(context.Background(), config)
+}
+
+// Querier is a pool, a connection or a transaction.
+type Querier interface {
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
+// Code returns the SQLSTATE in err, or "" if the server did not send it.
+func Code(err error) string {
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return server.Code
+	}
+	return ""
+}
+
+// Explain turns a failure to connect into one line with its fix. A refusal by
+// the server is permanent. Other errors are returned as they are.
+func Explain(err error) error {
+	failed, ok := errors.AsType[*pgconn.ConnectError](err)
+	if !ok {
+		return err
+	}
+	place := fmt.Sprintf("PostgreSQL at %s:%d", failed.Config.Host, failed.Config.Port)
+	server, ok := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case !ok:
+		cause, _, _ := strings.Cut(failed.Unwrap().Error(), "\n")
+		return fmt.Errorf("cannot reach %s: %s; check the URL and that the server is up", place, cause)
+	case strings.HasPrefix(server.Code, "28"):
+		return fault.Permanentf("%s refused the login: %s; check the user and password in the URL", place, server.Message)
+	case server.Code == "3D000" || server.Code == "42501":
+		return fault.Permanentf("%s refused the connection: %s; check the database in the URL", place, server.Message)
+	}
+	return fmt.Errorf("%s is not accepting connections: %w", place, server)
+}

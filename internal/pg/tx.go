@@ -1,0 +1,188 @@
+package pg
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/rowtide/rowtide/capture"
+	"github.com/rowtide/rowtide/internal/fault"
+)
+
+// Setting is a server parameter and its value.
+type Setting struct{ Name, Value string }
+
+// Pinned are the settings under which every mode turns values into text.
+var Pinned = []Setting{
+	{"DateStyle", "ISO, MDY"},
+	{"TimeZone", "UTC"},
+	{"IntervalStyle", "iso_8601"},
+	{"extra_float_digits", "3"},
+	{"bytea_output", "hex"},
+	{"lc_monetary", "C"},
+	{"search_path", "pg_catalog, pg_temp"},
+	{"client_encoding", "UTF8"},
+}
+
+// reading are the further settings of a Read.
+var reading = []Setting{
+	{"row_security", "off"}, // a partial answer becomes an error
+	{"idle_in_transaction_session_timeout", "0"},
+	{"jit", "off"},
+	{"max_parallel_workers_per_gather", "0"},
+	{"random_page_cost", "1.1"}, // or a few thousand keys are looked up by scanning the table
+}
+
+// The lock is short so that, in a deadlock with the application, we give way first.
+const begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = 200; SET LOCAL statement_timeout = 0; "
+
+var pinAndSnapshot = func() string {
+	sql := "SELECT pg_current_snapshot(), (extract(epoch FROM statement_timestamp()) * 1e6)::int8, " +
+		"CASE WHEN current_setting('transaction_timeout', true) <> '0' THEN set_config('transaction_timeout', '0', true) END"
+	for _, s := range slices.Concat(Pinned, reading) {
+		sql += fmt.Sprintf(", set_config('%s', '%s', true)", s.Name, s.Value)
+	}
+	return sql
+}()
+
+// ErrContended is wrapped by the error of a Read that met a lock, a rewrite or
+// a standby's recovery, and is worth trying again shortly.
+var ErrContended = errors.New("the table is busy")
+
+// Tx is a read-only transaction with one snapshot and the Pinned settings.
+type Tx struct {
+	Conn     *pgx.Conn
+	Snapshot Snapshot
+	// Began, by the source's clock, is no later than the Snapshot.
+	Began time.Time
+	// unlocked reports that a table of the Read could not be locked beforehand.
+	unlocked bool
+}
+
+// Read calls fn in a Tx that may read the given tables. What fn found must not
+// be used unless Read, or Tx.Confirm, returns nil.
+//
+// A rewrite (ALTER TYPE, TRUNCATE and reload) empties a table for older
+// snapshots, so the tables are locked before the snapshot is taken.
+func Read(ctx context.Context, pool *pgxpool.Pool, tables []*capture.Table, fn func(*Tx) error) error {
+	conn, err := pool.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Release() // closes a connection that is still in a transaction
+
+	tx := &Tx{Conn: conn.Conn()}
+	err = tx.begin(ctx, tables)
+	if err == nil {
+		err = fn(tx)
+	}
+	if err == nil {
+		err = tx.Confirm(ctx)
+	}
+	if ended := tx.Conn.PgConn().Exec(ctx, "ROLLBACK").Close(); err == nil {
+		err = ended
+	}
+	if len(tables) == 1 {
+		return classify(err, tables[0])
+	}
+	return classify(err, nil)
+}
+
+// Patiently calls read again for as long as it fails with ErrContended.
+func Patiently(ctx context.Context, read func() error) error {
+	pauses := &backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5, MaxInterval: time.Second}
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		err := read()
+		if err != nil && !errors.Is(err, ErrContended) {
+			err = backoff.Permanent(err)
+		}
+		return struct{}{}, err
+	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(0))
+	return err
+}
+
+func (tx *Tx) begin(ctx context.Context, tables []*capture.Table) error {
+	var lockable []string
+	for _, table := range tables {
+		if table.Kind == capture.Ordinary || table.Kind == capture.Partitioned {
+			lockable = append(lockable, From(table))
+		} else {
+			tx.unlocked = true
+		}
+	}
+	sql := begin
+	if len(lockable) > 0 {
+		sql += "LOCK TABLE " + strings.Join(lockable, ", ") + " IN ACCESS SHARE MODE; "
+	}
+	last := strings.Count(begin, ";") + min(len(lockable), 1)
+	sql += pinAndSnapshot
+	if tx.unlocked {
+		sql += "; SET LOCAL search_path TO DEFAULT" // functions in a view may rely on it
+	}
+	results, err := tx.Conn.PgConn().Exec(ctx, sql).ReadAll()
+	if err != nil {
+		return err
+	}
+	row := results[last].Rows[0]
+	if tx.Snapshot, err = ParseSnapshot(string(row[0])); err != nil {
+		return err
+	}
+	micros, err := strconv.ParseInt(string(row[1]), 10, 64)
+	tx.Began = time.UnixMicro(micros).UTC()
+	return err
+}
+
+// Confirm checks that nothing read so far was rewritten after the snapshot. It
+// is free unless the Tx reads a view, whose tables cannot all be locked first.
+func (tx *Tx) Confirm(ctx context.Context) error {
+	if !tx.unlocked {
+		return nil
+	}
+	var rewritten bool
+	err := tx.Conn.QueryRow(ctx, `
+		SELECT EXISTS (
+			SELECT FROM pg_catalog.pg_locks l LEFT JOIN pg_catalog.pg_class c ON c.oid = l.relation
+			WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation'
+			  AND (c.oid IS NULL OR c.relfilenode <> 0 AND c.relfilenode <> pg_relation_filenode(c.oid)))`).Scan(&rewritten)
+	if err == nil && rewritten {
+		return fmt.Errorf("%w: it was rewritten while being read", ErrContended)
+	}
+	return err
+}
+
+// Blocking reports whether another session waits for a lock that this Tx holds.
+func (tx *Tx) Blocking(ctx context.Context) (bool, error) {
+	var blocking bool
+	err := tx.Conn.QueryRow(ctx, `
+		SELECT EXISTS (SELECT FROM pg_catalog.pg_locks
+		               WHERE NOT granted AND locktype = 'relation' AND pg_backend_pid() = ANY (pg_blocking_pids(pid)))`).Scan(&blocking)
+	return blocking, err
+}
+
+// classify says what a server's error means for a reader of table, which may be nil.
+func classify(err error, table *capture.Table) error {
+	if errors.Is(err, ErrContended) || errors.Is(err, capture.ErrChanged) || fault.IsPermanent(err) {
+		return err
+	}
+	subject := "a captured table"
+	if table != nil {
+		subject = "table " + table.Name.String()
+	}
+	switch Code(err) {
+	case "55P03", "40001", "40P01":
+		return fmt.Errorf("%s: %w: %w", subject, ErrContended, err)
+	case "42P01", "42703", "42704", "42883", "42809", "42501", "3F000": // something was dropped, renamed, retyped or revoked
+		return fmt.Errorf("%s: %w: %w", subject, capture.ErrChanged, err)
+	case "22021", "22P05":
+		return fault.Permanentf("%s holds bytes that cannot be converted to UTF-8: %w; correct the value in PostgreSQL", subject, err)
+	}
+	return err
+}
