@@ -1,0 +1,80 @@
+package archive
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/rowtide/rowtide/capture"
+)
+
+// A table's folder always has a dot in its name, so none can be this one.
+const (
+	stateDir       = "_rowtide/"
+	checkpointName = stateDir + "checkpoint"
+	leaseName      = stateDir + "lease"
+)
+
+// maxFolderName is what file systems allow, less room for a twin's number.
+const maxFolderName = 250
+
+// escape percent-encodes all but letters, digits, _ and -.
+func escape(name string) string {
+	var out strings.Builder
+	for name != "" {
+		r, size := utf8.DecodeRuneInString(name)
+		if unicode.IsLetter(r) || unicode.IsDigit(r) || r == '_' || r == '-' {
+			out.WriteString(name[:size])
+		} else {
+			for _, b := range []byte(name[:size]) {
+				fmt.Fprintf(&out, "%%%02X", b)
+			}
+		}
+		name = name[size:]
+	}
+	return out.String()
+}
+
+// sourceDir keeps the dots inside a name, where they mean nothing.
+func sourceDir(source string) string {
+	name := escape(source)
+	if !strings.HasPrefix(source, ".") && !strings.HasSuffix(source, ".") {
+		name = strings.ReplaceAll(name, "%2E", ".")
+	}
+	return name + "/"
+}
+
+func tableFolder(name capture.Name) string { return escape(name.Schema) + "." + escape(name.Table) }
+
+// folderSet holds folders' names as a disk that ignores letter case sees them.
+type folderSet map[string]bool
+
+// add returns folder, with ~2 or a later number if a twin came first.
+func (s folderSet) add(folder string) string {
+	for n, name := 2, folder; ; n, name = n+1, folder+"~"+strconv.Itoa(n) {
+		if folded := strings.ToLower(strings.ToUpper(name)); !s[folded] {
+			s[folded] = true
+			return name
+		}
+	}
+}
+
+// place is where a commit's objects sort in their tables' folders. Neither part
+// ever goes back.
+type place struct {
+	Date     string `json:"date"`
+	Sequence uint64 `json:"sequence"`
+}
+
+func (p place) String() string { return fmt.Sprintf("date=%s/%020d.jsonl.gz", p.Date, p.Sequence) }
+
+func parsePlace(name string) (p place, ok bool) {
+	_, err := fmt.Sscanf(name, "date=%10s/%d.jsonl.gz", &p.Date, &p.Sequence)
+	return p, err == nil && p.String() == name
+}
+
+func (p *place) advance(to place) {
+	p.Date, p.Sequence = max(p.Date, to.Date), max(p.Sequence, to.Sequence)
+}
