@@ -78,7 +78,7 @@ func TestMoney(t *testing.T) {
 func TestBytea(t *testing.T) {
 	check(t, func(text string) string {
 		b, err := pgtext.AppendBytea(nil, []byte(text))
-		return show([]string{fmt.Sprint(b)}, err)
+		return show([]string{fmt.Sprintf("%d", b)}, err)
 	}, map[string]string{`\x`: `[]`, `\x00ff`: `[0 255]`}, ``, `\000`, `\x0`, `\xzz`)
 }
 
