@@ -45,9 +45,6 @@ func (w *writer) Prepare(ctx context.Context, targets []apply.Target) ([]apply.C
 		if t.Written && found[i].empty {
 			t.Written, contents[i] = false, apply.Unclaimed
 		}
-		if contents[i] == apply.Unclaimed {
-			w.dirty = true
-		}
 		w.state.Last.advance(found[i].last)
 	}
 	return contents, nil

@@ -32,7 +32,7 @@ type writer struct {
 
 	// The next commit:
 	marks   apply.Marks
-	dirty   bool      // the marks or the claims differ from the state's
+	dirty   bool      // the marks differ from the state's
 	open    []*table  // those with lines
 	opened  time.Time // when the first line came
 	settled time.Time // when the last commit ended

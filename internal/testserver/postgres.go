@@ -23,6 +23,7 @@ type PostgresOptions struct {
 	Settings map[string]string // postgresql.conf values, unquoted; they win over ours, and ALTER SYSTEM over them
 	Durable  bool              // turn on fsync and full_page_writes; Crash loses no commit even without
 	TLS      bool              // accept only TLS; URLs then ask for verify-full
+	Bin      string            // the folder of the server's programs; PostgresTool's by default
 }
 
 // Postgres is a PostgreSQL server that takes SCRAM passwords on loopback. It keeps its port across restarts.
@@ -56,9 +57,11 @@ func StartPostgres(ctx context.Context, options PostgresOptions) (*Postgres, err
 
 // startCluster starts a server on the data directory that fill makes.
 func startCluster(ctx context.Context, options PostgresOptions, fill func(*Postgres) error) (_ *Postgres, err error) {
-	bin, err := PostgresTool.Dir(ctx)
-	if err != nil {
-		return nil, err
+	bin := options.Bin
+	if bin == "" {
+		if bin, err = PostgresTool.Dir(ctx); err != nil {
+			return nil, err
+		}
 	}
 	home, err := newScratch("postgres")
 	if err != nil {
