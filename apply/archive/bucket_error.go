@@ -36,7 +36,8 @@ func statusCode(err error) int {
 // explain marks the refusals that need a person, and says what to do.
 func (b *bucket) explain(doing, name string, err error) error {
 	what := doing + " " + b.address(name)
-	code, fix := errorCode(err), ""
+	code := errorCode(err)
+	var fix string
 	switch code {
 	case "NoSuchBucket", "InvalidBucketName":
 		fix = fmt.Sprintf("create the bucket %q, or correct archive.url", b.name)
