@@ -5,6 +5,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 type marked struct {
@@ -34,4 +35,15 @@ func IsPermanent(err error) bool {
 func IsUsage(err error) bool {
 	m, ok := errors.AsType[marked](err)
 	return ok && m.usage
+}
+
+// Summarize joins errors, but shows only the first few: one cause often
+// concerns every table. It returns nil if there are none.
+func Summarize(errs []error) error {
+	const shown = 3
+	errs = slices.DeleteFunc(slices.Clone(errs), func(err error) bool { return err == nil })
+	if len(errs) > shown+1 {
+		errs = append(errs[:shown], fmt.Errorf("and %d more; rowtide doctor lists them all", len(errs)-shown))
+	}
+	return errors.Join(errs...)
 }

@@ -1,0 +1,153 @@
+package state
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rowtide/rowtide/capture"
+	"github.com/rowtide/rowtide/internal/schema"
+)
+
+// Shape is as much of a table's definition as tells whether its rows may have
+// changed without any change being emitted.
+type Shape struct {
+	OID     uint32   `json:"oid"`
+	Columns []Column `json:"columns"`
+	Key     []int16  `json:"key,omitempty"`
+	Leaves  []uint32 `json:"leaves,omitempty"`
+	Enums   []Enum   `json:"enums,omitempty"`
+	// Storage and Definition are digests of schema.Described's.
+	Storage    string `json:"storage"`
+	Definition string `json:"definition"`
+	// Settings is the signature of the table's shaping.
+	Settings string `json:"settings"`
+}
+
+// Column is part of a Shape.
+type Column struct {
+	Number int16  `json:"number"`
+	Name   string `json:"name"`
+	Type   string `json:"type"`
+	// Hidden reports that the column is omitted or masked.
+	Hidden bool `json:"hidden,omitempty"`
+}
+
+// Enum is a digest of an enum's first Count labels.
+type Enum struct {
+	OID    uint32 `json:"oid"`
+	Count  int    `json:"count"`
+	Labels string `json:"labels"`
+}
+
+// ShapeOf returns the Shape of a table with the given settings and hidden columns.
+func ShapeOf(d schema.Described, settings string, hidden []int) *Shape {
+	s := &Shape{OID: d.Table.OID, Storage: digest(d.Storage), Definition: digest(d.Definition), Settings: settings}
+	for i, column := range d.Table.Columns {
+		s.Columns = append(s.Columns, Column{column.Number, column.Name, typeSignature(column.Type), slices.Contains(hidden, i)})
+	}
+	for _, i := range d.Table.Key {
+		s.Key = append(s.Key, d.Table.Columns[i].Number)
+	}
+	for _, leaf := range d.Table.Leaves {
+		s.Leaves = append(s.Leaves, leaf.OID)
+	}
+	for _, enum := range enums(nil, d.Table.Columns) {
+		s.Enums = append(s.Enums, Enum{enum.OID, len(enum.Labels), digest(enum.Labels...)})
+	}
+	return s
+}
+
+// Outdated says why documents written under s may be wrong under now, the Shape
+// of d, or returns "". Leaves that were added are not its concern.
+func (s *Shape) Outdated(now *Shape, d schema.Described) string {
+	switch {
+	case s.OID != now.OID:
+		return "the table was replaced"
+	case !slices.Equal(s.Key, now.Key):
+		return "the key changed"
+	case s.Settings != now.Settings:
+		return "the table's settings changed"
+	case s.Storage != now.Storage && d.Table.Kind == capture.View:
+		return "the view was redefined"
+	case s.Storage != now.Storage && s.Definition != now.Definition:
+		// Either alone is harmless: VACUUM FULL, or SET NOT NULL.
+		return "the table was altered and rewritten"
+	case slices.ContainsFunc(s.Leaves, func(oid uint32) bool { return !slices.Contains(now.Leaves, oid) }):
+		return "a partition was removed"
+	}
+	for _, old := range s.Columns {
+		if !slices.Contains(now.Columns, old) {
+			return fmt.Sprintf("column %s was dropped, renamed or retyped", old.Name)
+		}
+	}
+	for i, column := range now.Columns {
+		filled := d.Table.Columns[i].Generated || slices.Contains(d.Defaulted, column.Number)
+		if filled && !slices.Contains(s.Columns, column) {
+			return fmt.Sprintf("column %s was added with a value", column.Name)
+		}
+	}
+	for _, enum := range enums(nil, d.Table.Columns) {
+		for _, old := range s.Enums {
+			if old.OID == enum.OID && old.Labels != digest(enum.Labels[:min(old.Count, len(enum.Labels))]...) {
+				return fmt.Sprintf("a label of %s was renamed", enum.Name)
+			}
+		}
+	}
+	return ""
+}
+
+// Exposed returns a column that was hidden under s and that, with the settings
+// unchanged, has escaped them under a new name.
+func (s *Shape) Exposed(now *Shape) (was, is string, found bool) {
+	if s.OID != now.OID || s.Settings != now.Settings {
+		return "", "", false
+	}
+	for _, old := range s.Columns {
+		for _, column := range now.Columns {
+			if old.Hidden && !column.Hidden && old.Number == column.Number && old.Name != column.Name {
+				return old.Name, column.Name, true
+			}
+		}
+	}
+	return "", "", false
+}
+
+func typeSignature(t *capture.Type) string {
+	signature := fmt.Sprint(t.OID)
+	if t.Kind == capture.Money {
+		signature += fmt.Sprint(".", t.Scale)
+	}
+	if t.Elem == nil && t.Fields == nil {
+		return signature
+	}
+	parts := []string{signature}
+	if t.Elem != nil {
+		parts = append(parts, typeSignature(t.Elem))
+	}
+	for _, field := range t.Fields {
+		parts = append(parts, fmt.Sprint(field.Number), field.Name, typeSignature(field.Type))
+	}
+	return digest(parts...)
+}
+
+func enums(found []*capture.Type, columns []capture.Column) []*capture.Type {
+	for _, column := range columns {
+		t := column.Type
+		for t.Elem != nil {
+			t = t.Elem
+		}
+		if t.Labels != nil && !slices.Contains(found, t) {
+			found = append(found, t)
+		}
+		found = enums(found, t.Fields)
+	}
+	return found
+}
+
+func digest(parts ...string) string {
+	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
+	return hex.EncodeToString(sum[:8])
+}

@@ -1,0 +1,121 @@
+package state
+
+import (
+	"time"
+
+	"github.com/rowtide/rowtide/capture"
+)
+
+// Table is what is remembered of one table.
+type Table struct {
+	Schema string `json:"schema"`
+	Table  string `json:"table"`
+	// Mode is the stream that carries the table, and empty while none does.
+	Mode   string `json:"mode,omitempty"`
+	Reason string `json:"reason,omitempty"`
+	// Stopped is why no stream carries the table.
+	Stopped string `json:"stopped,omitempty"`
+	// Gone reports that the table was dropped or excluded.
+	Gone bool `json:"gone,omitempty"`
+	// Shape is nil until the table is first captured.
+	Shape *Shape `json:"shape,omitempty"`
+
+	// Task is under way, and Due follows it.
+	Task *Task `json:"task,omitempty"`
+	Due  *Task `json:"due,omitempty"`
+	// Joining reports that capture has just begun, and that the transactions open
+	// at that moment have yet to be waited for.
+	Joining bool `json:"joining,omitempty"`
+	// Overtaken reports that one of them outlasted the wait, so the table is to be
+	// compared again when it ends.
+	Overtaken bool `json:"overtaken,omitempty"`
+	// Seen is the snapshot under which a table with no key was last read. What it
+	// saw must not be applied again.
+	Seen string `json:"seen,omitempty"`
+
+	// Swept is when the last finished Task began, by the source's clock.
+	Swept      time.Time `json:"swept,omitzero"`
+	Reconciled *Drift    `json:"reconciled,omitempty"`
+	// Scheduled is the moment from which the next scheduled reconcile is counted.
+	Scheduled time.Time `json:"scheduled,omitzero"`
+	// Gaps counts the times that capture was found broken.
+	Gaps int64 `json:"gaps,omitempty"`
+}
+
+// Name returns the table's name.
+func (t *Table) Name() capture.Name { return capture.Name{Schema: t.Schema, Table: t.Table} }
+
+// Demand makes work due, unless more is due already.
+func (t *Table) Demand(work Work, why string) {
+	if t.Due == nil || t.Due.Work.rank() < work.rank() {
+		t.Due = &Task{Work: work, Why: why}
+	}
+}
+
+// Rejoin notes that the table's capture begins anew, after changes may have been missed.
+func (t *Table) Rejoin(why string) {
+	t.Joining = true
+	t.Demand(Repair, why)
+}
+
+// Pending reports whether work, or work that includes it, is under way or due.
+func (t *Table) Pending(work Work) bool {
+	return t.Task != nil && t.Task.Work.rank() >= work.rank() || t.Due != nil && t.Due.Work.rank() >= work.rank()
+}
+
+// Work is a kind of Task. Each includes those before it.
+type Work string
+
+const (
+	// Sweep removes rows whose keys are gone.
+	Sweep Work = "sweep"
+	// Refresh writes what differs, as the routine way to follow a table whose
+	// changes the mode does not itemise.
+	Refresh Work = "refresh"
+	// Audit writes what differs where nothing should. It tells drift from changes
+	// that are merely on their way.
+	Audit Work = "audit"
+	// Repair writes what differs where differences are expected.
+	Repair Work = "repair"
+	// Copy writes every row, into a target that holds none from before.
+	Copy Work = "copy"
+)
+
+var ranks = map[Work]int{Sweep: 1, Refresh: 2, Audit: 3, Repair: 4, Copy: 5}
+
+func (w Work) rank() int { return ranks[w] }
+
+// Task is a pass over a table.
+type Task struct {
+	Work Work   `json:"work"`
+	Why  string `json:"why,omitempty"`
+	// Began is by the source's clock, and zero until the Task starts.
+	Began time.Time `json:"began,omitzero"`
+	Place Place     `json:"place,omitzero"`
+	Found Drift     `json:"found,omitzero"`
+	// Estimate is the number of rows that the table is thought to have.
+	Estimate int64 `json:"estimate,omitempty"`
+	// Rate is the rows per second since the Task last started or resumed.
+	Rate float64 `json:"rate,omitempty"`
+}
+
+// Place is how far a Task has come. It walks the source, and then the target.
+type Place struct {
+	After      []string `json:"after,omitempty"`
+	SourceDone bool     `json:"source_done,omitempty"`
+	Ref        []byte   `json:"ref,omitempty"`
+}
+
+// Drift is what a comparison found.
+type Drift struct {
+	Rows      int64 `json:"rows"`
+	Missing   int64 `json:"missing"`
+	Extra     int64 `json:"extra"`
+	Different int64 `json:"different"`
+	// Changing counts rows that were written too often to be judged.
+	Changing int64     `json:"changing,omitempty"`
+	Finished time.Time `json:"finished,omitzero"`
+}
+
+// Differences is the number of rows that were wrong.
+func (d Drift) Differences() int64 { return d.Missing + d.Extra + d.Different }
