@@ -1,0 +1,146 @@
+package mongodb
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/rowtide/rowtide/apply"
+	"github.com/rowtide/rowtide/capture"
+	"github.com/rowtide/rowtide/internal/fault"
+)
+
+// maxNamespace is the most bytes that MongoDB allows in database.collection.
+const maxNamespace = 255
+
+// candidate is a target that may be claimed.
+type candidate struct {
+	*shape
+	// info is nil if the collection does not exist.
+	info *collectionInfo
+	// claim is nil if there has never been one.
+	claim *claim
+	// routing lists the fields besides _id that a filter needs to reach one shard.
+	routing []string
+}
+
+// Check reports why Prepare would refuse a target. It changes nothing.
+func (s *Sink) Check(ctx context.Context, targets []apply.Target) (err error) {
+	defer s.explain(&err)
+	topology, err := s.client.topology(ctx)
+	if err != nil {
+		return err
+	}
+	_, err = s.survey(ctx, topology, targets)
+	return err
+}
+
+func (s *Sink) survey(ctx context.Context, topology topology, targets []apply.Target) ([]*candidate, error) {
+	shapes, err := s.shapesOf(targets)
+	if err != nil {
+		return nil, err
+	}
+	infos, err := s.describe(ctx, shapes...)
+	if err != nil {
+		return nil, err
+	}
+	var shardKeys map[string]bson.D
+	if topology.sharded {
+		if shardKeys, err = s.shardKeys(ctx, shapes); err != nil {
+			return nil, err
+		}
+	}
+	candidates := make([]*candidate, len(shapes))
+	for i, shape := range shapes {
+		c := &candidate{shape: shape, info: infos[shape.collection.Name()]}
+		if c.routing, err = shape.routing(shardKeys[namespace(shape.collection)]); err != nil {
+			return nil, err
+		}
+		if err := s.vet(ctx, c); err != nil {
+			return nil, err
+		}
+		candidates[i] = c
+	}
+	return candidates, nil
+}
+
+// shapesOf makes the checks that need no server.
+func (s *Sink) shapesOf(targets []apply.Target) ([]*shape, error) {
+	if err := checkDatabaseName(s.options.Database); err != nil {
+		return nil, fault.Usagef("%w; set database", err)
+	}
+	shapes := make([]*shape, len(targets))
+	users := map[string]capture.Name{}
+	for i, target := range targets {
+		shape, err := s.shapeOf(target)
+		if err != nil {
+			return nil, err
+		}
+		table, name := target.Table.Name, shape.collection.Name()
+		if problem := s.nameProblem(shape); problem != "" {
+			return nil, refuseTarget(table, "the collection name %q %s; choose another with the table's setting collection", name, problem)
+		}
+		if other, taken := users[name]; taken {
+			return nil, refuseTarget(table, "the table %s also goes to the collection %q; give one of them another with the setting collection", other, name)
+		}
+		for _, column := range slices.Concat(target.Indexes...) {
+			if target.Table.Column(column) < 0 {
+				return nil, refuseTarget(table, "indexes names the column %q, which is not stored; correct it", column)
+			}
+		}
+		users[name], shapes[i] = table, shape
+	}
+	return shapes, nil
+}
+
+func (s *Sink) nameProblem(shape *shape) string {
+	name := shape.collection.Name()
+	switch {
+	case strings.ContainsAny(name, "$\x00"):
+		return "has a $ or a NUL, which MongoDB does not allow"
+	case strings.HasPrefix(name, "system."), strings.HasPrefix(name, "."):
+		return "starts in a way that MongoDB does not allow"
+	case len(namespace(shape.collection)) > maxNamespace:
+		return "is too long for MongoDB"
+	case s.options.Database == s.client.options.StateDatabase && slices.Contains(stateCollections, name):
+		return "is taken by rowtide's own state"
+	}
+	return ""
+}
+
+// routing refuses a shard key that does not follow from the row's key. MongoDB
+// keeps _id unique only within a shard, so under any other a replayed insert
+// could leave one row on two shards.
+func (s *shape) routing(shardKey bson.D) ([]string, error) {
+	var fields []string
+	for _, part := range shardKey {
+		top, _, _ := strings.Cut(part.Key, ".")
+		switch {
+		case top == "_id":
+		case slices.ContainsFunc(s.Table.Key, func(column int) bool { return s.codec.Field(column) == part.Key }):
+			fields = append(fields, part.Key)
+		default:
+			return nil, refuseTarget(s.Table.Name, "%s is sharded on %q, which is neither _id nor a key column; reshard it on one of those",
+				namespace(s.collection), part.Key)
+		}
+	}
+	return fields, nil
+}
+
+// unfit refuses a kind of collection that cannot hold one document per key.
+func (c *candidate) unfit() error {
+	var problem string
+	switch {
+	case c.info.Type != "collection":
+		problem = "is a " + c.info.Type
+	case c.info.Options.Capped:
+		problem = "is capped, and would discard rows"
+	case c.info.Options.Collation.Locale != "":
+		problem = "has a default collation, under which two keys may count as one"
+	default:
+		return nil
+	}
+	return refuseTarget(c.Table.Name, "%s %s; drop it or choose another with the table's setting collection", namespace(c.collection), problem)
+}

@@ -1,0 +1,133 @@
+package mongodb
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/rowtide/rowtide/apply"
+	"github.com/rowtide/rowtide/capture"
+	"github.com/rowtide/rowtide/internal/fault"
+)
+
+// The server's error codes.
+const (
+	codeUnauthorized           = 13
+	codeAuthenticationFailed   = 18
+	codeNamespaceNotFound      = 26
+	codeNamespaceExists        = 48
+	codeImmutableField         = 66
+	codeWriteConflict          = 112
+	codeValidationFailed       = 121
+	codeTransactionTooLarge    = 257
+	codeTransactionTooLong     = 290
+	codeCollectionUUIDMismatch = 361
+	codeTemporarilyUnavailable = 365
+	codeTooLargeForCache       = 388
+	codeAtlas                  = 8000
+	codeDuplicateKey           = 11000
+	codeDatabaseDiffersInCase  = 13297
+)
+
+var (
+	errOldServer = fault.Permanentf("the server is older than MongoDB 7.0; upgrade it")
+	errLost      = errors.New("the lease on the source ran out or was taken by another process")
+)
+
+func hasCode(err error, codes ...int) bool {
+	server, ok := errors.AsType[mongo.ServerError](err)
+	return ok && slices.ContainsFunc(codes, server.HasErrorCode)
+}
+
+func hasLabel(err error, label string) bool {
+	labeled, ok := errors.AsType[mongo.LabeledError](err)
+	return ok && labeled.HasErrorLabel(label)
+}
+
+var deniedCommand = regexp.MustCompile(`not authorized on (\S+) to execute command \{ (\w+)`)
+
+// explain, deferred by each exported method, marks the errors that need a
+// person. It drops the server's words where they quote the command.
+func (s *Sink) explain(result *error) {
+	err := *result
+	if err == nil || fault.IsPermanent(err) {
+		return
+	}
+	text := err.Error()
+	switch {
+	case hasCode(err, codeAuthenticationFailed), hasCode(err, codeAtlas) && strings.Contains(text, "auth"):
+		*result = fault.Permanentf("MongoDB refused the user name or password; check them, and authSource, in target.url")
+	case hasCode(err, codeUnauthorized) && strings.Contains(text, "requires authentication"):
+		*result = fault.Permanentf("MongoDB requires a login; put a user name and password in target.url")
+	case hasCode(err, codeUnauthorized), hasCode(err, codeAtlas) && strings.Contains(text, "not allowed"):
+		if denied := deniedCommand.FindStringSubmatch(text); denied != nil {
+			*result = fault.Permanentf("the MongoDB user may not run %s on the database %q; %s", denied[2], denied[1], grant(denied[1]))
+		} else {
+			*result = fault.Permanentf("the MongoDB user lacks a right; %s", grant(s.client.options.StateDatabase, s.options.Database))
+		}
+	case hasCode(err, codeDatabaseDiffersInCase):
+		*result = fault.Permanentf("%w; set database to the name as MongoDB spells it", err)
+	case strings.Contains(text, "but this version of the Go driver requires at least"):
+		*result = errOldServer
+	}
+}
+
+// grant is the fix for missing rights on databases.
+func grant(databases ...string) string {
+	roles := make([]string, len(databases))
+	for i, database := range databases {
+		role := "readWrite"
+		if database == "config" {
+			role = "read"
+		}
+		roles[i] = fmt.Sprintf("{role: %q, db: %q}", role, database)
+	}
+	return "run db.grantRolesToUser(USER, [" + strings.Join(roles, ", ") + "])"
+}
+
+func refuseTarget(table capture.Name, format string, args ...any) error {
+	return &apply.TargetError{Table: table, Err: fault.Permanentf(format, args...)}
+}
+
+// refusal is why a row cannot be stored. It quotes none of the row's values.
+type refusal struct{ cause, fix string }
+
+var tooLarge = &refusal{"its document is larger than MongoDB's limit of 16 MB", "omit the large column"}
+
+func unconvertible(err error) *refusal {
+	return &refusal{"a value cannot be converted: " + err.Error(), "correct the value or omit its column"}
+}
+
+// refusalOf returns nil unless the error is the fault of the row.
+func refusalOf(failure mongo.WriteError) *refusal {
+	switch failure.Code {
+	case codeValidationFailed:
+		return &refusal{"the collection's validator rejects its document", "correct the row or relax the validator"}
+	case codeDuplicateKey:
+		var fields []string
+		for _, field := range elements(failure.Raw.Lookup("keyPattern")) {
+			fields = append(fields, field.Key())
+		}
+		return &refusal{
+			"another document has the same value in the unique index on (" + strings.Join(fields, ", ") + ")",
+			"correct one of the rows or drop the index",
+		}
+	case 10334, 17419, 17420:
+		return tooLarge
+	case 171, 201, 16755, 16756, 16766, 17261, 17262:
+		return &refusal{
+			fmt.Sprintf("an index of the collection cannot hold its document (error %d)", failure.Code),
+			"correct the row or drop the index",
+		}
+	case 2, 15, 52, 53, 55, 56, 57, codeImmutableField:
+		return &refusal{
+			fmt.Sprintf("MongoDB does not accept a name, a value or the nesting in its document (error %d)", failure.Code),
+			"correct the value or omit its column",
+		}
+	}
+	return nil
+}

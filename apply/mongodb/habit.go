@@ -1,0 +1,98 @@
+package mongodb
+
+import (
+	"context"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/rowtide/rowtide/capture"
+)
+
+// habit is how many of a table's seemingly new rows turned out to be stored
+// already. None are in a first copy, a few if live changes run ahead of it,
+// and most in a replay or when updates are polled.
+type habit uint8
+
+const (
+	// noneExist inserts.
+	noneExist habit = iota
+	// someExist asks which, and inserts the others.
+	someExist
+	// mostExist upserts.
+	mostExist
+)
+
+// fewRows are cheaper to upsert than to give a command of their own, or to guess wrong about.
+const fewRows = 16
+
+func (d *destination) habitOf(guess capture.Op) *habit {
+	if guess == capture.Read {
+		return &d.reads
+	}
+	return &d.inserts
+}
+
+// applyHabits decides how to write the rows that seem new.
+func (t *work) applyHabits() {
+	few := len(t.ops) < fewRows && !t.keyless()
+	for _, o := range t.ops {
+		if few || o.stage != ready {
+			o.guess = 0
+		}
+		if o.guess == 0 {
+			continue
+		}
+		switch habit := *t.habitOf(o.guess); {
+		case habit == noneExist || t.truncated:
+			o.action = doInsert
+		case habit == someExist || t.keyless():
+			o.action, o.stage = doInsert, doubtful
+		}
+	}
+}
+
+func (t *work) learnHabits() {
+	for _, guess := range []capture.Op{capture.Insert, capture.Read} {
+		guessed, existed := 0, 0
+		for _, o := range t.ops {
+			if o.guess == guess {
+				guessed++
+				if o.existed {
+					existed++
+				}
+			}
+		}
+		switch {
+		case guessed == 0:
+		case existed == 0:
+			*t.habitOf(guess) = noneExist
+		case 2*existed <= guessed:
+			*t.habitOf(guess) = someExist
+		default:
+			*t.habitOf(guess) = mostExist
+		}
+	}
+}
+
+// probe finds out which of the doubtful inserts have their _id taken.
+func (t *work) probe(ctx context.Context) error {
+	doubts := t.at(doubtful)
+	if len(doubts) == 0 {
+		return nil
+	}
+	err := t.fetch(ctx, idsOf(doubts), onlyID, func(i int, _ bson.Raw) { doubts[i].existed = true })
+	if err != nil {
+		return err
+	}
+	for _, o := range doubts {
+		o.stage, o.probed = ready, true
+		if o.existed && !t.keyless() {
+			o.action = doReplace
+		}
+	}
+	if !t.keyless() {
+		return nil
+	}
+	return t.renumber(ctx, slices.DeleteFunc(doubts, func(o *op) bool { return !o.existed }))
+}

@@ -1,0 +1,119 @@
+package mongodb
+
+import (
+	"bytes"
+	"context"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/rowtide/rowtide/apply"
+	"github.com/rowtide/rowtide/capture"
+)
+
+// idsOf has nil for a key that cannot be converted.
+func (s *shape) idsOf(rows []capture.Row) [][]byte {
+	ids := make([][]byte, len(rows))
+	var memory arena
+	for i, row := range rows {
+		if grown, err := s.codec.AppendID(memory, row); err == nil {
+			ids[i] = memory.keep(grown)
+		}
+	}
+	return ids
+}
+
+// Compare returns the rows that are not stored as they should be. A row that
+// cannot be converted counts as missing.
+func (s *Sink) Compare(ctx context.Context, target apply.Target, rows []capture.Row) (mismatches []apply.Mismatch, err error) {
+	defer s.explain(&err)
+	shape, err := s.shapeOf(target)
+	if err != nil {
+		return nil, err
+	}
+	equal := make([]bool, len(rows))
+	differences := map[int][]string{}
+	var want []byte
+	err = shape.fetch(ctx, shape.idsOf(rows), nil, func(i int, stored bson.Raw) {
+		var err error
+		if want, err = shape.codec.AppendDocument(want[:0], rows[i]); err != nil {
+			return
+		}
+		if equal[i] = bytes.Equal(want, stored); !equal[i] {
+			differences[i] = shape.codec.Diff(want, stored)
+			equal[i] = len(differences[i]) == 0
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	for i := range rows {
+		if !equal[i] {
+			mismatches = append(mismatches, apply.Mismatch{Index: i, Fields: differences[i]})
+		}
+	}
+	return mismatches, nil
+}
+
+// Holds reports for each key whether a row is stored under it.
+func (s *Sink) Holds(ctx context.Context, target apply.Target, keys []capture.Row) (_ []bool, err error) {
+	defer s.explain(&err)
+	shape, err := s.shapeOf(target)
+	if err != nil {
+		return nil, err
+	}
+	held := make([]bool, len(keys))
+	return held, shape.fetch(ctx, shape.idsOf(keys), onlyID, func(i int, _ bson.Raw) { held[i] = true })
+}
+
+// Keys returns up to limit stored rows of a keyed table, in _id order.
+func (s *Sink) Keys(ctx context.Context, target apply.Target, after apply.Ref, limit int) (page []apply.Stored, err error) {
+	defer s.explain(&err)
+	shape, err := s.shapeOf(target)
+	if err != nil {
+		return nil, err
+	}
+	err = shape.walk(ctx, after, limit, onlyID, func(id apply.Ref, _ bson.Raw) {
+		stored := apply.Stored{Ref: id}
+		if key, ok := shape.codec.Key(idValue(id)); ok {
+			stored.Key = key
+		} else {
+			stored.Label = label(id)
+		}
+		page = append(page, stored)
+	})
+	return page, err
+}
+
+// Digests returns the Digest that each row of a table with no key is stored
+// with. A row that cannot be converted gets one that no document has.
+func (s *Sink) Digests(target apply.Target, rows []capture.Row) ([]apply.Digest, error) {
+	shape, err := s.shapeOf(target)
+	if err != nil {
+		return nil, err
+	}
+	digests := make([]apply.Digest, len(rows))
+	var scratch []byte
+	for i, row := range rows {
+		digests[i], _ = shape.digestOf(&scratch, row) // writing the row reports it
+	}
+	return digests, nil
+}
+
+// Scan is Keys for a table with no key.
+func (s *Sink) Scan(ctx context.Context, target apply.Target, after apply.Ref, limit int) (page []apply.Stored, err error) {
+	defer s.explain(&err)
+	shape, err := s.shapeOf(target)
+	if err != nil {
+		return nil, err
+	}
+	err = shape.walk(ctx, after, limit, nil, func(id apply.Ref, doc bson.Raw) {
+		stored := apply.Stored{Ref: id, Digest: shape.codec.StoredDigest(doc)}
+		if stored.Digest == (apply.Digest{}) {
+			stored.Label = label(id)
+		}
+		page = append(page, stored)
+	})
+	return page, err
+}
+
+func label(id apply.Ref) string { return "_id=" + idValue(id).String() }

@@ -1,0 +1,305 @@
+package mongodb
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+)
+
+const (
+	maxDocument = 16 << 20
+	// commandBytes is where a command is cut. The driver copies each twice.
+	commandBytes = 512 << 10
+	// idsPerCommand of the longest keys that PostgreSQL indexes stay below maxDocument.
+	idsPerCommand = 5000
+	// maxSetbacks ends a Write whose op the server keeps sending back.
+	maxSetbacks = 30
+)
+
+var (
+	durableDocument, _ = bson.Marshal(bson.D{{Key: "w", Value: "majority"}, {Key: "j", Value: true}})
+	rawDurable         = bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: durableDocument}
+	rawFalse           = bson.RawValue{Type: bson.TypeBoolean, Value: []byte{0}}
+	rawTrue            = bson.RawValue{Type: bson.TypeBoolean, Value: []byte{1}}
+	rawZero            = bson.RawValue{Type: bson.TypeInt32, Value: []byte{0, 0, 0, 0}}
+
+	buffers = sync.Pool{New: func() any { return new([]byte) }}
+)
+
+// sender builds and sends one table's commands.
+type sender struct {
+	*writer
+	*work
+	buffer []byte
+}
+
+// send sends the ops that are ready, table by table. Deletes go first and
+// inserts last, which frees values of unique indexes before they are needed.
+func (w *writer) send(ctx context.Context, ops []*op) error {
+	buffer := buffers.Get().(*[]byte)
+	s := &sender{writer: w, buffer: *buffer}
+	defer func() {
+		if *buffer = s.buffer; cap(s.buffer) <= 4*commandBytes {
+			buffers.Put(buffer)
+		}
+	}()
+	for len(ops) > 0 {
+		s.work = ops[0].work
+		var by [doRewrite + 1][]*op
+		for ; len(ops) > 0 && ops[0].work == s.work; ops = ops[1:] {
+			if o := ops[0]; o.stage == ready {
+				by[o.action] = append(by[o.action], o)
+			}
+		}
+		if err := s.delete(ctx, append(by[doDelete], by[doRewrite]...)); err != nil {
+			return err
+		}
+		for _, rows := range [][]*op{by[doReplace], by[doSet], by[doRewrite], by[doInsert]} {
+			if err := s.write(ctx, rows); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// open starts a command, up to the array of its statements. Naming the UUID
+// makes it fail if the collection was dropped, instead of making a new one.
+func (s *sender) open(verb, statements string) (list int) {
+	b, _ := begin(s.buffer[:0])
+	name := s.collection.Name()
+	b, text := begin(appendName(b, bson.TypeString, verb))
+	b = append(append(b, name...), 0)
+	b[text], b[text+1] = byte(len(name)+1), byte((len(name)+1)>>8)
+	b = append(append(appendName(b, bson.TypeBinary, "collectionUUID"), 16, 0, 0, 0, bson.TypeBinaryUUID), s.uuid.Data...)
+	b = appendValue(b, "ordered", rawFalse)
+	if !s.topology.transactions {
+		b = appendValue(b, "writeConcern", rawDurable)
+	}
+	s.buffer, list = begin(appendName(b, bson.TypeArray, statements))
+	return list
+}
+
+// execute closes and sends the command, whose statements stand for ops.
+func (s *sender) execute(ctx context.Context, list int) (bson.Raw, []mongo.WriteError, error) {
+	if err := s.lease.check(); err != nil {
+		return nil, nil, err
+	}
+	s.buffer = end(end(s.buffer, list), 0)
+	reply, err := command(ctx, s.collection.Database(), bson.Raw(s.buffer))
+	if hasCode(err, codeCollectionUUIDMismatch) {
+		return nil, nil, s.errDropped()
+	}
+	if failed, ok := errors.AsType[mongo.WriteException](err); ok && len(failed.WriteErrors) > 0 {
+		if failed.WriteConcernError != nil {
+			return nil, nil, failed.WriteConcernError
+		}
+		return reply, failed.WriteErrors, nil
+	}
+	return reply, nil, err
+}
+
+// unexpected passes on a write error without its message, which may quote values.
+func (s *sender) unexpected(failure mongo.WriteError) error {
+	return mongo.CommandError{
+		Code:    int32(failure.Code),
+		Message: fmt.Sprintf("table %s: a write to %s failed with MongoDB's error %d", s.Table.Name, namespace(s.collection), failure.Code),
+	}
+}
+
+func (s *sender) delete(ctx context.Context, ops []*op) error {
+	for some := range slices.Chunk(ops, idsPerCommand) {
+		list := s.open("delete", "deletes")
+		b, statement := begin(appendIndex(s.buffer, bson.TypeEmbeddedDocument, 0))
+		b = appendAmong(appendName(b, bson.TypeEmbeddedDocument, "q"), idsOf(some))
+		s.buffer = end(appendValue(b, "limit", rawZero), statement)
+		_, failures, err := s.execute(ctx, list)
+		if err != nil {
+			return err
+		}
+		if len(failures) > 0 {
+			return s.unexpected(failures[0])
+		}
+	}
+	return nil
+}
+
+// write sends ops that have one action, in as many commands as they need.
+func (s *sender) write(ctx context.Context, ops []*op) error {
+	var sent []*op
+	for rest := ops; len(rest) > 0; {
+		verb, statements, appendStatement := "insert", "documents", s.appendRow
+		if action := rest[0].action; action == doReplace || action == doSet {
+			verb, statements, appendStatement = "update", "updates", s.appendUpdate
+		}
+		list := s.open(verb, statements)
+		for sent = sent[:0]; len(rest) > 0 && len(s.buffer) < commandBytes; rest = rest[1:] {
+			b, why := appendStatement(appendIndex(s.buffer, bson.TypeEmbeddedDocument, len(sent)), rest[0])
+			if why != nil {
+				rest[0].reject(why)
+				continue
+			}
+			if len(b) > maxDocument && len(sent) > 0 {
+				break // it fits only by itself
+			}
+			s.buffer, sent = b, append(sent, rest[0])
+		}
+		if len(sent) == 0 {
+			break
+		}
+		reply, failures, err := s.execute(ctx, list)
+		if err == nil {
+			err = s.blame(ops, sent, failures)
+		}
+		if err == nil {
+			err = s.noteMatches(ctx, sent, reply)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *sender) appendRow(dst []byte, o *op) (b []byte, _ *refusal) {
+	var err error
+	switch {
+	case o.action == doSet:
+		b, err = s.codec.AppendFields(dst, o.row)
+	case !s.keyless():
+		b, err = s.codec.AppendDocument(dst, o.row)
+	default:
+		if b, _, err = s.codec.AppendKeyless(dst, o.row); err == nil {
+			copy(b[len(dst)+4:], o.id[4:len(o.id)-1]) // the same _id, but for the ordinal
+		}
+	}
+	if err != nil {
+		return nil, unconvertible(err)
+	}
+	if len(b)-len(dst) > maxDocument {
+		return nil, tooLarge
+	}
+	return b, nil
+}
+
+// appendUpdate appends {u: row, upsert: true, q: filter} or {u: {$set: row}, q: filter}.
+func (s *sender) appendUpdate(dst []byte, o *op) ([]byte, *refusal) {
+	b, statement := begin(dst)
+	b = appendName(b, bson.TypeEmbeddedDocument, "u")
+	operators := 0
+	if o.action == doSet {
+		b, operators = begin(b)
+		b = appendName(b, bson.TypeEmbeddedDocument, "$set")
+	}
+	start := len(b)
+	b, why := s.appendRow(b, o)
+	if why != nil {
+		return nil, why
+	}
+	row := bson.Raw(b[start:])
+	if o.action == doSet {
+		b = end(b, operators)
+	} else {
+		b = appendValue(b, "upsert", rawTrue)
+	}
+
+	b, filter := begin(appendName(b, bson.TypeEmbeddedDocument, "q"))
+	b = appendValue(b, "_id", idValue(o.id))
+	for _, field := range s.routing {
+		var equal int
+		b, equal = begin(appendName(b, bson.TypeEmbeddedDocument, field))
+		b = end(appendValue(b, "$eq", row.Lookup(field)), equal)
+	}
+	return end(end(b, filter), statement), nil
+}
+
+// blame moves the ops that the server objected to. In a transaction it stops at
+// the first, and has undone the others.
+func (s *sender) blame(all, sent []*op, failures []mongo.WriteError) error {
+	for _, failure := range failures {
+		why := refusalOf(failure)
+		if why == nil || failure.Index >= len(sent) {
+			return s.unexpected(failure)
+		}
+		o := sent[failure.Index]
+		if o.setbacks++; o.setbacks > maxSetbacks && failure.Code != codeDuplicateKey {
+			return s.unexpected(failure)
+		}
+		pattern := elements(failure.Raw.Lookup("keyPattern"))
+		duplicate := failure.Code == codeDuplicateKey
+		sameID := duplicate && len(pattern) == 1 && pattern[0].Key() == "_id"
+
+		switch {
+		case sameID && o.setbacks > maxSetbacks:
+			return s.unexpected(failure)
+		case o.action == doInsert && (sameID || duplicate && !o.probed):
+			o.stage = doubtful
+			if s.topology.transactions {
+				for _, other := range only(all, ready) {
+					other.stage = doubtful
+				}
+			}
+		case (sameID || failure.Code == codeImmutableField) && o.action == doReplace:
+			// The stored document has this _id under another shard key, or in another spelling.
+			o.action = doRewrite
+			if !s.topology.transactions {
+				o.stage = doubtful
+			}
+		case duplicate && !s.keyless():
+			o.block(why, failure.Raw)
+		default:
+			o.reject(why)
+		}
+		if s.topology.transactions {
+			return errObstacle
+		}
+	}
+	return nil
+}
+
+// block notes a clash in a unique index, and whether it is the one of last time.
+func (o *op) block(why *refusal, clash bson.Raw) {
+	o.repeats++
+	if !bytes.Equal(o.clash.Lookup("keyValue").Value, clash.Lookup("keyValue").Value) {
+		o.repeats = 0
+	}
+	o.stage, o.refusal, o.clash = blocked, why, slices.Clone(clash)
+}
+
+// noteMatches learns from an update's reply which documents were there.
+func (s *sender) noteMatches(ctx context.Context, sent []*op, reply bson.Raw) error {
+	switch sent[0].action {
+	case doReplace:
+		for _, o := range sent {
+			o.existed = true
+		}
+		list, _ := reply.Lookup("upserted").ArrayOK()
+		upserts, _ := list.Values()
+		for _, upserted := range upserts {
+			sent[upserted.Document().Lookup("index").AsInt64()].existed = false
+		}
+	case doSet:
+		sent = only(sent, ready)
+		if matched, _ := reply.Lookup("n").AsInt64OK(); int(matched) == len(sent) {
+			return nil
+		}
+		absent := slices.Clone(sent)
+		if len(s.routing) == 0 { // or else a document may be there and yet not match
+			if err := s.fetch(ctx, idsOf(sent), onlyID, func(i int, _ bson.Raw) { absent[i] = nil }); err != nil {
+				return err
+			}
+		}
+		for _, o := range absent {
+			if o != nil {
+				o.stage = incomplete
+			}
+		}
+	}
+	return nil
+}
