@@ -1,0 +1,173 @@
+package logical
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/rowtide/rowtide/capture"
+	"github.com/rowtide/rowtide/internal/pg"
+)
+
+// assessment is what the catalog allows for one table, and what it still lacks.
+type assessment struct {
+	capture.Verdict
+	// members are the relations that our publication should list.
+	members []*relation
+	// full are the leaves that only REPLICA IDENTITY FULL identifies well enough.
+	full []*relation
+	// altered are the relations that installing would alter, so Admin must own.
+	altered []*relation
+}
+
+func refusal(fix, format string, args ...any) capture.Verdict {
+	return capture.Verdict{Readiness: capture.Refused, Reason: fmt.Sprintf(format, args...), Fix: fix}
+}
+
+func (s *source) assess(v *survey, table *capture.Table) assessment {
+	if table.Kind != capture.Ordinary && table.Kind != capture.Partitioned {
+		return assessment{Verdict: refusal("", "%s is a view or a foreign table, whose changes are not in the WAL", table.Name)}
+	}
+	var a assessment
+	for _, leaf := range v.leaves(table) {
+		if !identifies(leaf, table) || leaf.full() && !covers(leaf.PrimaryKey, table) {
+			a.full = append(a.full, leaf)
+		}
+		if verdict, refused := s.refuseLeaf(v, table, leaf); refused {
+			return assessment{Verdict: verdict}
+		}
+	}
+	// A new partition inherits a primary key but no replica identity. Were it
+	// published through a root that has no such key, its UPDATEs would fail.
+	a.members = v.leaves(table)
+	if root := v.relations[table.OID]; len(root.PrimaryKey) > 0 {
+		a.members = []*relation{root}
+	}
+
+	lacks, fix := s.lacking(v, table, a)
+	switch {
+	case lacks == "":
+		a.Verdict = capture.Verdict{Readiness: capture.Ready, Reason: "decoded from the WAL through publication " + s.publicationName(), EveryVersion: true}
+	case s.ownsPublication():
+		a.Verdict = capture.Verdict{Readiness: capture.Installable, Reason: lacks, EveryVersion: true}
+		a.altered = slices.Concat(
+			slices.DeleteFunc(slices.Clone(a.full), (*relation).full),
+			slices.DeleteFunc(slices.Clone(a.members), v.listed))
+	case s.Publication == "":
+		a.Verdict = refusal("rowtide migrate up", "%s", lacks)
+	default:
+		a.Verdict = refusal(fix, "%s", lacks)
+	}
+	return a
+}
+
+// listed reports whether the consumer's publication names r itself, whole.
+func (v *survey) listed(r *relation) bool {
+	if v.publication == nil {
+		return false
+	}
+	l, ok := v.publication.tables[r.OID]
+	return ok && !l.narrowed()
+}
+
+// identifies reports whether a leaf's updates and deletes carry the table's old key.
+func identifies(leaf *relation, table *capture.Table) bool {
+	return leaf.full() || leaf.Identity == "d" && covers(leaf.PrimaryKey, table) || leaf.Identity == "i" && covers(leaf.IdentityIndex, table)
+}
+
+func covers(columns []string, table *capture.Table) bool {
+	return len(table.Key) > 0 && !slices.ContainsFunc(table.Key, func(i int) bool { return !slices.Contains(columns, table.Columns[i].Name) })
+}
+
+// refuseLeaf finds what no installation can mend, or only by breaking the application's writes.
+func (s *source) refuseLeaf(v *survey, table *capture.Table, leaf *relation) (capture.Verdict, bool) {
+	switch {
+	case leaf.Kind == "f":
+		return refusal("", "partition %s is a foreign table, whose changes are not in the WAL", leaf.name()), true
+	case !leaf.Logged:
+		return refusal("ALTER TABLE "+pg.Qualified(leaf.name())+" SET LOGGED", "%s is unlogged, so its changes are not in the WAL", leaf.name()), true
+	}
+
+	omitted := leaf.Virtual
+	if !v.server.publishesGenerated() {
+		omitted = leaf.Stored
+	}
+	if column, needed := neededAmong(omitted, table); needed {
+		return refusal("give the table a primary key of columns that are not generated",
+			"rows of %s are identified by generated column %s, which this server does not send", leaf.name(), pg.Ident(column)), true
+	}
+
+	becomesFull := !identifies(leaf, table)
+	if len(leaf.Virtual) > 0 && (becomesFull || leaf.full()) {
+		return refusal("use a primary key that is not deferrable as the key, with REPLICA IDENTITY DEFAULT",
+			"%s has virtual generated column %s: published with REPLICA IDENTITY FULL, it could not be updated", leaf.name(), pg.Ident(leaf.Virtual[0])), true
+	}
+	if !becomesFull {
+		return capture.Verdict{}, false
+	}
+	for _, p := range v.publications {
+		listings := v.listings(p, leaf)
+		if len(listings) == 0 || !p.needsIdentity || p == v.publication && s.ownsPublication() {
+			continue
+		}
+		const breaks = "%s needs REPLICA IDENTITY FULL, which would make its updates fail because publication %s %s"
+		if slices.ContainsFunc(listings, func(l listing) bool { return l.columnList }) {
+			return refusal("remove the column list from publication "+pg.Ident(p.name), breaks, leaf.name(), p.name, "has a column list"), true
+		}
+		if v.server.publishesGenerated() && len(leaf.Stored) > 0 && !p.generated {
+			return refusal(publishGeneratedSQL(p.name), breaks, leaf.name(), p.name, "leaves out generated columns"), true
+		}
+	}
+	return capture.Verdict{}, false
+}
+
+// neededAmong returns one of the columns without which a row of table cannot be identified.
+func neededAmong(columns []string, table *capture.Table) (string, bool) {
+	for _, column := range columns {
+		if len(table.Key) == 0 || slices.Contains(table.Key, table.Column(column)) {
+			return column, true
+		}
+	}
+	return "", false
+}
+
+// lacking says why the table is not Ready, if so, and what the publication's owner could do.
+func (s *source) lacking(v *survey, table *capture.Table, a assessment) (reason, fix string) {
+	p, name := v.publication, s.publicationName()
+	alter := "ALTER PUBLICATION " + pg.Ident(name)
+	if p == nil {
+		return "publication " + name + " does not exist", "CREATE PUBLICATION " + pg.Ident(name)
+	}
+	if !p.allOperations {
+		return "publication " + name + " leaves out inserts, updates, deletes or truncates", alter + " SET (" + allOperations + ")"
+	}
+	if p.viaRoot && (table.Kind == capture.Partitioned || v.relations[table.OID].Parent != 0) {
+		return "publication " + name + " publishes partitions as their root, which hides the truncation of one",
+			alter + " SET (publish_via_partition_root = false)"
+	}
+	required := v.leaves(table)
+	if s.ownsPublication() {
+		required = append(required, a.members...)
+	}
+	for _, r := range required {
+		_, needed := neededAmong(r.Stored, table)
+		if v.server.publishesGenerated() && !p.generated && len(r.Stored) > 0 && (needed || r.full() || !identifies(r, table)) {
+			return fmt.Sprintf("publication %s leaves out the generated columns that identify rows of %s", name, r.name()), publishGeneratedSQL(name)
+		}
+	}
+	// The identity comes before the listing, or following the fixes in turn would break updates.
+	for _, leaf := range a.full {
+		if !leaf.full() {
+			return fmt.Sprintf("the replica identity of %s does not cover its key", leaf.name()), "ALTER TABLE " + pg.Qualified(leaf.name()) + " REPLICA IDENTITY FULL"
+		}
+	}
+	for _, r := range required {
+		listings, only := v.listings(p, r), " TABLE ONLY "+pg.Qualified(r.name())
+		if len(listings) == 0 {
+			return fmt.Sprintf("%s is not in publication %s", r.name(), name), alter + " ADD" + only
+		}
+		if slices.ContainsFunc(listings, listing.narrowed) {
+			return fmt.Sprintf("publication %s has a row filter or a column list for %s", name, r.name()), alter + " DROP" + only + "; " + alter + " ADD" + only
+		}
+	}
+	return "", ""
+}

@@ -1,0 +1,192 @@
+package logical
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/rowtide/rowtide/capture"
+	"github.com/rowtide/rowtide/internal/pg"
+)
+
+// tick is the longest that Read waits for any one thing.
+const tick = 250 * time.Millisecond
+
+// stream reads the socket only during Read, so a blocked caller holds the
+// server back instead of filling memory.
+type stream struct {
+	source *source
+	tables []*capture.Table
+	server server
+	slot   string
+	wire   *wire
+
+	covered coverage
+	// trailer is covered, encoded.
+	trailer []byte
+	start   capture.Position
+	gaps    []capture.Stale
+
+	decoder *decoder
+	// next is a frame that was received but did not fit the last draft.
+	next frame
+	// held is a draft that could not yet be delivered whole.
+	held      *delivery
+	delivered place
+	snapshot  pg.Snapshot
+	clock     clock
+	checkDue  time.Time
+	silence   silence
+
+	status status
+	// listening reports that Read is waiting for the server.
+	listening atomic.Bool
+}
+
+func (st *stream) begin(at place, confirmed uint64) {
+	st.trailer = st.covered.encode()
+	st.decoder = newDecoder(st.tables, at)
+	st.delivered, st.start = at, at.position(st.trailer)
+	st.status.confirmed.Store(confirmed)
+	st.status.delivered.Store(at.lsn)
+	st.startStatus()
+}
+
+func (st *stream) Start() capture.Position { return st.start }
+
+func (st *stream) Read(ctx context.Context, limit capture.Limit) (capture.Batch, error) {
+	if err := ctx.Err(); err != nil {
+		return capture.Batch{}, err
+	}
+	if gaps := st.gaps; gaps != nil {
+		st.gaps = nil
+		return st.seal(capture.Batch{Stale: gaps}), nil
+	}
+	if st.held == nil {
+		if err := st.gather(limit); err != nil {
+			return capture.Batch{}, st.explain(ctx, err)
+		}
+		if err := st.checkSilence(ctx); err != nil {
+			return capture.Batch{}, err
+		}
+		st.held = newDelivery(st.decoder.take())
+	}
+	ready, err := st.vet(ctx, st.held.draft)
+	if err != nil {
+		return capture.Batch{}, err
+	}
+	if !ready {
+		return st.seal(capture.Batch{}), nil
+	}
+	changes, complete, err := st.held.next(ctx, st.source.Pool, limit)
+	if err != nil {
+		return capture.Batch{}, err
+	}
+	if !complete {
+		return st.seal(capture.Batch{Changes: changes}), nil
+	}
+	d := st.held.draft
+	st.held, st.delivered = nil, d.end
+	st.status.delivered.Store(d.end.lsn)
+	asOf, err := st.clock.asOf(ctx, st.source.Pool, d.end.lsn, d.asOf, len(changes) == 0)
+	if err != nil {
+		return capture.Batch{}, err
+	}
+	return st.seal(capture.Batch{Changes: changes, Stale: d.stale, AsOf: asOf}), nil
+}
+
+func (st *stream) seal(batch capture.Batch) capture.Batch {
+	batch.Position = st.delivered.position(st.trailer)
+	batch.Partial = st.delivered.commit != 0 || st.held != nil && st.held.begun
+	return batch
+}
+
+// gather decodes until the limit is reached, a tick has passed, or the server
+// has nothing more. A sender that runs out of WAL says so with a keepalive,
+// which tells an idle source from a pause in a backlog without any waiting.
+func (st *stream) gather(limit capture.Limit) error {
+	began, received := time.Now(), st.wire.socket.bytes
+	if err := st.wire.conn.Conn().SetReadDeadline(began.Add(tick)); err != nil {
+		return err
+	}
+	st.listening.Store(true)
+	defer func() {
+		st.listening.Store(false)
+		st.silence.observe(st.wire.socket.bytes > received, time.Since(began))
+	}()
+	for d := st.decoder; !d.whole.reaches(limit); {
+		f := st.next
+		if st.next = (frame{}); f.message == nil {
+			var err error
+			if f, err = st.wire.receive(); errors.Is(err, os.ErrDeadlineExceeded) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+		}
+		if d.overflows(f, limit) {
+			st.next = f
+			d.cut()
+			return nil
+		}
+		if err := d.decode(f); err != nil {
+			return err
+		}
+		if f.message == nil && d.txn.commit == 0 && len(d.draft.xids) > 0 && st.wire.drained() {
+			return nil
+		}
+	}
+	return nil
+}
+
+// vet reports whether a draft can be delivered yet. The catalog is consulted
+// only once the draft's transactions are visible, since they may have changed it.
+func (st *stream) vet(ctx context.Context, d *draft) (ready bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if ready, err = st.awaitVisible(ctx, d); err != nil {
+		return false, err
+	}
+	if ready && d.surprised || time.Now().After(st.checkDue) {
+		if err := st.checkCatalog(ctx, d.suspects); err != nil {
+			return false, err
+		}
+		d.surprised = d.surprised && !ready
+	}
+	return ready, nil
+}
+
+// awaitVisible waits a tick for new snapshots to see a draft's transactions. A
+// commit is decoded once it is flushed, but stays hidden a little longer, or
+// for as long as it waits for a synchronous standby.
+func (st *stream) awaitVisible(ctx context.Context, d *draft) (bool, error) {
+	if len(d.xids) == 0 {
+		return true, nil
+	}
+	hidden := func(xid uint32) bool { return st.snapshot.Xmax == 0 || !st.snapshot.Sees(st.snapshot.Widen(xid)) }
+	for wait := time.Duration(0); slices.ContainsFunc(d.xids, hidden); wait = 2*wait + 250*time.Microsecond {
+		if wait > tick {
+			return false, nil
+		}
+		if err := pause(ctx, wait); err != nil {
+			return false, err
+		}
+		var text string
+		err := st.source.Pool.QueryRow(ctx, "SELECT pg_current_snapshot()::text").Scan(&text)
+		if err == nil {
+			st.snapshot, err = pg.ParseSnapshot(text)
+		}
+		if err != nil {
+			return false, fmt.Errorf("take a snapshot: %w", err)
+		}
+	}
+	for i := range d.changes {
+		d.changes[i].XID = st.snapshot.Widen(uint32(d.changes[i].XID))
+	}
+	d.xids = nil
+	return true, nil
+}
