@@ -1,0 +1,13 @@
+// Package migrations holds the SQL that rowtide installs on a source.
+package migrations
+
+import (
+	"errors"
+
+	"github.com/rowtide/rowtide/capture"
+)
+
+// Generate writes migration files.
+func Generate(dir string, steps []capture.Step) (written []string, err error) {
+	return nil, errors.ErrUnsupported
+}
