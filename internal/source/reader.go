@@ -1,0 +1,135 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/rowtide/rowtide/capture"
+	"github.com/rowtide/rowtide/internal/config"
+	"github.com/rowtide/rowtide/internal/pace"
+	"github.com/rowtide/rowtide/internal/pg"
+)
+
+// stepTimeout ends a single read whose connection has stalled.
+const stepTimeout = 5 * time.Minute
+
+// Throttle holds all scans of one source, for every destination, to its limits.
+type Throttle struct {
+	connections *semaphore.Weighted
+	// rows is nil without rows_per_second.
+	rows *rate.Limiter
+	duty pace.Duty
+}
+
+// NewThrottle returns the Throttle for one source's limits.
+func NewThrottle(limits config.Limits) *Throttle {
+	t := &Throttle{connections: semaphore.NewWeighted(int64(limits.Connections))}
+	if limits.RowsPerSecond > 0 {
+		t.rows = rate.NewLimiter(rate.Limit(limits.RowsPerSecond), max(1, limits.RowsPerSecond/4))
+	}
+	return t
+}
+
+func (t *Throttle) count(ctx context.Context, rows int) error {
+	for ; t.rows != nil && rows > 0; rows -= t.rows.Burst() {
+		if err := t.rows.WaitN(ctx, min(rows, t.rows.Burst())); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Reader reads one table within the source's limits.
+type Reader struct {
+	*Table
+	Source *Source
+	// Limit bounds one step.
+	Limit capture.Limit
+	// Background keeps to a tenth of the time, together with all other such scans.
+	Background bool
+	// BeforeSnapshot, if set, is called before each try to take a snapshot.
+	BeforeSnapshot func(context.Context) error
+}
+
+// Reader returns a Reader whose steps hold about size bytes.
+func (s *Source) Reader(table *Table, size int) Reader {
+	limit := LimitFor(size, table.Table)
+	if s.throttle.rows != nil {
+		limit.Changes = min(limit.Changes, s.throttle.rows.Burst())
+	}
+	return Reader{Table: table, Source: s, Limit: limit}
+}
+
+// Read runs one short step, which reports how many rows it read. The step is run
+// again if the table was busy, so it must keep nothing from an earlier try.
+func (r Reader) Read(ctx context.Context, step func(context.Context, *pg.Tx) (rows int, err error)) error {
+	var rows int
+	err := pg.Patiently(ctx, func() error {
+		return r.transact(ctx, func(tx *pg.Tx) (err error) {
+			ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+			defer cancel()
+			rows, err = step(ctx, tx)
+			return err
+		})
+	})
+	if err != nil {
+		return err
+	}
+	return r.Source.throttle.count(ctx, rows)
+}
+
+// Scan passes every row of a table to fn, a part at a time.
+type Scan func(fn func([]pg.Found) error) error
+
+// ReadWhole is for a table with no key, which must be read under one snapshot.
+// It gives way to a statement that waits for the table, since the application's
+// writes would queue behind that one, and then calls fn again.
+func (r Reader) ReadWhole(ctx context.Context, fn func(snapshot pg.Snapshot, scan Scan) error) error {
+	return pg.Patiently(ctx, func() error {
+		return r.transact(ctx, func(tx *pg.Tx) error {
+			checked := time.Now()
+			return fn(tx.Snapshot, func(fn func([]pg.Found) error) error {
+				return tx.Scan(ctx, r.Table.Table, r.Limit, func(rows []pg.Found) error {
+					if time.Since(checked) > 500*time.Millisecond {
+						checked = time.Now()
+						if blocking, err := tx.Blocking(ctx); err != nil {
+							return err
+						} else if blocking {
+							return fmt.Errorf("%w: a statement waits for it", pg.ErrContended)
+						}
+					}
+					if err := fn(rows); err != nil {
+						return err
+					}
+					return r.Source.throttle.count(ctx, len(rows))
+				})
+			})
+		})
+	})
+}
+
+func (r Reader) transact(ctx context.Context, fn func(*pg.Tx) error) error {
+	throttle := r.Source.throttle
+	if r.Background {
+		if err := throttle.duty.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	if err := throttle.connections.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer throttle.connections.Release(1)
+	if r.BeforeSnapshot != nil {
+		if err := r.BeforeSnapshot(ctx); err != nil {
+			return err
+		}
+	}
+	if r.Background {
+		defer func(began time.Time) { throttle.duty.Spend(time.Since(began)) }(time.Now())
+	}
+	return pg.Read(ctx, r.Source.Pool, []*capture.Table{r.Table.Table}, fn)
+}
