@@ -2,7 +2,7 @@
 //
 // A Pipeline takes the destination's lease and opens a session. The session plans
 // which mode carries each table, and runs a generation: one stream per mode and
-// one worker per table, all feeding a single ordered queue whose contents are
+// tasks that copy or reconcile tables, all feeding a single ordered queue whose contents are
 // stored, then checkpointed, then acknowledged. Any change in the catalog ends the
 // generation and plans another. Any failure ends the session, and the next one
 // resumes from the checkpoint.
@@ -93,6 +93,8 @@ type Pipeline struct {
 	Options
 	// checked and started tell how far this process has ever come.
 	checked, started bool
+	// announced is the mode that was last logged for each table.
+	announced map[capture.Name]string
 
 	mu        sync.Mutex
 	condition Condition
@@ -100,7 +102,7 @@ type Pipeline struct {
 
 // New returns a Pipeline that has not connected yet.
 func New(options Options) *Pipeline {
-	return &Pipeline{Options: options, condition: Condition{Role: Starting}}
+	return &Pipeline{Options: options, announced: map[capture.Name]string{}, condition: Condition{Role: Starting}}
 }
 
 // Condition is safe to call at any time.

@@ -154,3 +154,8 @@ func (s *session) retire(ctx context.Context, plan *plan) error {
 	}
 	return nil
 }
+
+// carried returns the choices that have a mode.
+func (p *plan) carried() []source.Choice {
+	return slices.DeleteFunc(slices.Clone(p.choices), func(c source.Choice) bool { return c.Mode == "" })
+}

@@ -58,16 +58,14 @@ func (s *session) load(ctx context.Context) (err error) {
 	if s.state, err = state.Parse(checkpoint.Marks); err != nil {
 		return err
 	}
-	preparing := s.state.Source.Preparing
-	if !checkpoint.Inexact && !preparing {
+	if !checkpoint.Inexact {
 		return nil
 	}
 	for _, t := range s.state.Tables {
-		if t.Shape != nil && (len(t.Shape.Key) == 0 || preparing) {
+		if t.Mode != "" && len(t.Shape.Key) == 0 {
 			t.Demand(state.Repair, "rowtide stopped in the middle of a write")
 		}
 	}
-	s.state.Source.Preparing = false
 	return s.save(ctx)
 }
 

@@ -89,6 +89,17 @@ func (t *Table) Name() capture.Name { return t.Table.Name }
 // Nothing tells afterwards whether a delete or a truncate removed it.
 func (t *Table) KeepsDeleted() bool { return t.Settings.IgnoreDelete || t.Settings.IgnoreTruncate }
 
+// GuardHidden gives the table a Problem if a column that was omitted or masked
+// when it was last captured, if ever, would now be stored under another name.
+func (t *Table) GuardHidden(known *state.Table) {
+	if t.Problem != nil || known == nil || known.Shape == nil {
+		return
+	}
+	if was, is, found := known.Shape.Exposed(t.Shape); found {
+		t.Problem = fault.Permanentf("table %s: the omitted or masked column %s is now called %s; name it in omit or mask", t.Name(), was, is)
+	}
+}
+
 // Shaped returns the rows that the table's settings keep, as they are stored.
 func (t *Table) Shaped(found []pg.Found) ([]capture.Row, error) {
 	rows := make([]capture.Row, 0, len(found))

@@ -99,6 +99,13 @@ func (s *Shape) Outdated(now *Shape, d schema.Described) string {
 	return ""
 }
 
+// SameOrder reports whether a Place under s means the same under now.
+func (s *Shape) SameOrder(now *Shape) bool {
+	return s.OID == now.OID && slices.Equal(s.Key, now.Key) && !slices.ContainsFunc(s.Columns, func(old Column) bool {
+		return slices.Contains(s.Key, old.Number) && !slices.Contains(now.Columns, old)
+	})
+}
+
 // Exposed returns a column that was hidden under s and that, with the settings
 // unchanged, has escaped them under a new name.
 func (s *Shape) Exposed(now *Shape) (was, is string, found bool) {

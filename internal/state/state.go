@@ -39,9 +39,6 @@ type State struct {
 type Source struct {
 	Version  int         `json:"version"`
 	Identity pg.Identity `json:"identity"`
-	// Preparing is set while targets are claimed. A target that is found dropped
-	// is reported only once, so a crash in that moment leaves every table in doubt.
-	Preparing bool `json:"preparing,omitempty"`
 	// Atomic is empty, AtomicOn, or why atomic writes are suspended.
 	Atomic string `json:"atomic,omitempty"`
 }
@@ -136,6 +133,17 @@ func (s *State) CheckSource(found pg.Identity) error {
 	}
 	return fault.Permanentf("the URL leads to %s, but the checkpoint is of %s; correct the URL or, if the copy is to follow "+
 		"the new database and lose the rows that it lacks, run rowtide resync --accept-new-source", found, s.Source.Identity)
+}
+
+// Modes returns the mode of each table that has one.
+func (s *State) Modes() map[capture.Name]string {
+	modes := map[capture.Name]string{}
+	for name, t := range s.Tables {
+		if t.Mode != "" {
+			modes[name] = t.Mode
+		}
+	}
+	return modes
 }
 
 // Edit collects changed parts of a State as marks.

@@ -26,9 +26,9 @@ type Table struct {
 	// Joining reports that capture has just begun, and that the transactions open
 	// at that moment have yet to be waited for.
 	Joining bool `json:"joining,omitempty"`
-	// Overtaken reports that one of them outlasted the wait, so the table is to be
-	// compared again when it ends.
-	Overtaken bool `json:"overtaken,omitempty"`
+	// Stragglers are those that outlasted the wait. The table is compared again
+	// when one ends.
+	Stragglers []string `json:"stragglers,omitempty"`
 	// Seen is the snapshot under which a table with no key was last read. What it
 	// saw must not be applied again.
 	Seen string `json:"seen,omitempty"`
@@ -47,7 +47,7 @@ func (t *Table) Name() capture.Name { return capture.Name{Schema: t.Schema, Tabl
 
 // Demand makes work due, unless more is due already.
 func (t *Table) Demand(work Work, why string) {
-	if t.Due == nil || t.Due.Work.rank() < work.rank() {
+	if t.Due == nil || !t.Due.Work.Includes(work) {
 		t.Due = &Task{Work: work, Why: why}
 	}
 }
@@ -58,9 +58,15 @@ func (t *Table) Rejoin(why string) {
 	t.Demand(Repair, why)
 }
 
+// Stop takes the table out of its stream. It is compared anew if it returns.
+func (t *Table) Stop(why string) {
+	t.Mode, t.Reason, t.Stopped = "", "", why
+	t.Task, t.Due, t.Joining, t.Stragglers = nil, nil, false, nil
+}
+
 // Pending reports whether work, or work that includes it, is under way or due.
 func (t *Table) Pending(work Work) bool {
-	return t.Task != nil && t.Task.Work.rank() >= work.rank() || t.Due != nil && t.Due.Work.rank() >= work.rank()
+	return t.Task != nil && t.Task.Work.Includes(work) || t.Due != nil && t.Due.Work.Includes(work)
 }
 
 // Work is a kind of Task. Each includes those before it.
@@ -83,7 +89,8 @@ const (
 
 var ranks = map[Work]int{Sweep: 1, Refresh: 2, Audit: 3, Repair: 4, Copy: 5}
 
-func (w Work) rank() int { return ranks[w] }
+// Includes reports whether doing w also does other.
+func (w Work) Includes(other Work) bool { return ranks[w] >= ranks[other] }
 
 // Task is a pass over a table.
 type Task struct {
