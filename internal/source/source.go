@@ -225,3 +225,29 @@ func Shapes(tables []*Table) []*capture.Table {
 	}
 	return shapes
 }
+
+// Pick returns the tables that match any of the patterns, or all if there are none.
+func Pick(tables []*Table, patterns []string) ([]*Table, error) {
+	if len(patterns) == 0 {
+		return tables, nil
+	}
+	all := make([]capture.Name, len(tables))
+	for i, t := range tables {
+		all[i] = t.Name()
+	}
+	picked := map[capture.Name]bool{}
+	for _, text := range patterns {
+		pattern, err := names.ParsePattern(text)
+		if err != nil {
+			return nil, fault.Usagef("%w", err)
+		}
+		matches, err := pattern.Select(all)
+		if err != nil {
+			return nil, fault.Usagef("among the captured tables, %w", err)
+		}
+		for _, name := range matches {
+			picked[name] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(tables), func(t *Table) bool { return !picked[t.Name()] }), nil
+}
