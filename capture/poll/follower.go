@@ -34,8 +34,8 @@ type follower struct {
 	pass   *pass
 	// turn is the number of its last step among the Stream's.
 	turn int
-	// fruitful reports that the last pass found rows.
-	fruitful bool
+	// fruitful reports that the last pass found rows, and scanned that it read a large table whole.
+	fruitful, scanned bool
 	// began and cost describe the last pass, and written the counters that it covers.
 	began   time.Time
 	cost    time.Duration
@@ -92,7 +92,7 @@ func (f *follower) request(now time.Time, m *mark, counted bool) {
 	switch {
 	case f.pass == nil && f.since.quietUntil(m) && !f.foreign():
 		f.since, f.asOf, f.wanted = m, m.clock, false
-	case f.stamp >= 0 || !counted || f.written != f.counters.written:
+	case f.stamp >= 0 && !f.scanned || !counted || f.written != f.counters.written:
 		f.wanted = true
 	default:
 		// Counters can be late or lost, so they never vouch for a table.
@@ -116,6 +116,7 @@ func (f *follower) finish() {
 		keep = p.until.floor().Add(-f.Overlap - margin)
 	}
 	f.memory.forget(keep)
+	f.scanned = p.Files != "" && !f.tuning.tiny
 	f.since, f.pass, f.fruitful = p.until, nil, p.found > 0
 }
 

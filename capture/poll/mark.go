@@ -3,6 +3,7 @@ package poll
 import (
 	"context"
 	"errors"
+	"strconv"
 	"strings"
 	"time"
 
@@ -148,7 +149,12 @@ func (o *observer) openTransactions(ctx context.Context, q pg.Querier, last, m *
 		return nil, err
 	}
 	if o.standby {
-		held = transactionsOf(m.ended)
+		// A snapshot ends at the last id to have finished; age counts from the last one assigned.
+		var assigned int64
+		if err := q.QueryRow(ctx, "SELECT pg_catalog.age($1::text::xid8::xid)", strconv.FormatUint(m.ended.Next, 10)).Scan(&assigned); err != nil {
+			return nil, err
+		}
+		held = transactionsOf(m.ended, uint64(max(0, min(assigned, mostOpen))))
 	} else if m.before != last.before && held.anyUnwritten(last.open) {
 		// pg_locks is not read at one instant: a transaction that was releasing its
 		// locks can look as if it had never written. By a second reading it is gone.

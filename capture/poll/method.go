@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"github.com/rowtide/rowtide/capture"
 	"github.com/rowtide/rowtide/internal/names"
 	"github.com/rowtide/rowtide/internal/pg"
@@ -69,9 +71,30 @@ func (s *source) methods(ctx context.Context, tables []*capture.Table) ([]*metho
 			m.refuse("ALTER ROLE "+pg.Ident(m.role)+" BYPASSRLS", "row security hides rows from role %s", m.role)
 		case m.Install && m.foreign():
 			m.refuse("set poll.install to false", "a foreign partition cannot be stamped or indexed")
+		case m.table.Kind == capture.View:
+			if err := s.tryView(ctx, m); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return methods, nil
+}
+
+// tryView refuses a view whose own grant is in order, but not those beneath it.
+func (s *source) tryView(ctx context.Context, m *method) error {
+	err := pg.Read(ctx, s.Pool, []*capture.Table{m.table}, func(tx *pg.Tx) error {
+		_, err := tx.Select(ctx, m.table, pg.Query{Clauses: "LIMIT 0"})
+		return err
+	})
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok && server.Code == "42501" {
+		m.refuse("let the view's owner, or role "+m.role+" if it is security_invoker, read all rows of what the view reads",
+			"it cannot be read: %s", server.Message)
+		return nil
+	}
+	if errors.Is(err, pg.ErrContended) {
+		return nil
+	}
+	return err
 }
 
 func (m *method) refuse(fix, format string, args ...any) {
@@ -209,11 +232,8 @@ func (m *method) stampTerm() string { return pg.OrderBy(m.table, []int{m.stamp})
 type arguments [][]byte
 
 func (a *arguments) add(text, typeName string) string {
-	i := slices.IndexFunc(*a, func(have []byte) bool { return string(have) == text })
-	if i < 0 {
-		i, *a = len(*a), append(*a, []byte(text))
-	}
-	return fmt.Sprintf("$%d::%s", i+1, typeName)
+	*a = append(*a, []byte(text))
+	return fmt.Sprintf("$%d::%s", len(*a), typeName)
 }
 
 // after is the condition that a row sorts after the given values of columns.

@@ -13,11 +13,15 @@ type transactions map[string]transaction
 type transaction struct{ xids []uint32 }
 
 // transactionsOf is all that a standby can know: the primary's locks are not
-// replayed, so a transaction shows only from its first write.
-func transactionsOf(h horizon) transactions {
+// replayed, so a transaction shows only from its first write. Beyond counts the
+// ids that have been assigned from the horizon's Next on.
+func transactionsOf(h horizon, beyond uint64) transactions {
 	held := make(transactions, len(h.Open))
 	for _, xid := range h.Open {
 		held[strconv.FormatUint(xid, 10)] = transaction{}
+	}
+	for i := range beyond {
+		held[strconv.FormatUint(h.Next+i, 10)] = transaction{}
 	}
 	return held
 }

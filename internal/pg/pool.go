@@ -24,8 +24,11 @@ const ApplicationName = "rowtide"
 // ormScheme matches the schemes of JDBC and SQLAlchemy as well as libpq's own.
 var ormScheme = regexp.MustCompile(`(?i)^(jdbc:)?postgres(ql)?(\+\w+)?://`)
 
-// ormParameters mean something to an ORM, and the server would refuse them.
-var ormParameters = []string{
+// clientParameters mean something to an ORM or to libpq, and the server would
+// refuse them. None of them asks for security.
+var clientParameters = []string{
+	"keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count", "fallback_application_name",
+	"sslcompression", "load_balance_hosts", "currentSchema", "prepareThreshold",
 	"schema", "pgbouncer", "connection_limit", "pool_timeout", "socket_timeout", "statement_cache_size", "supa",
 }
 
@@ -38,8 +41,11 @@ func ParseURL(url string) (*pgxpool.Config, error) {
 			"with special characters in the password percent-encoded, and check its sslmode and any certificate files it names")
 	}
 	conn := config.ConnConfig
-	for _, name := range ormParameters {
+	for _, name := range clientParameters {
 		delete(conn.RuntimeParams, name)
+	}
+	if conn.RuntimeParams["gssencmode"] != "require" {
+		delete(conn.RuntimeParams, "gssencmode")
 	}
 	if conn.RuntimeParams["application_name"] == "" {
 		conn.RuntimeParams["application_name"] = ApplicationName
