@@ -73,7 +73,7 @@ func parseDatabase(name string) (string, error) {
 
 // parseSourceName keeps a name usable in selectors and as a folder of the archive.
 func parseSourceName(name string) (string, error) {
-	if name == "" || len(name) > maxName || notInSourceName.MatchString(name) || secretLike.MatchString(name) {
+	if name == "" || len(name) > maxName || notInSourceName.MatchString(name) || connectionLike.MatchString(name) {
 		return "", fmt.Errorf(`%s must be 1 to %d bytes, with no leading dot and none of / \ : "`, show(name), maxName)
 	}
 	return name, nil
@@ -95,7 +95,7 @@ func parseSlot(name string) (string, error) {
 }
 
 func parsePublication(name string) (string, error) {
-	if len(name) > maxName || secretLike.MatchString(name) {
+	if len(name) > maxName || connectionLike.MatchString(name) {
 		return "", fmt.Errorf("%s must be a publication's name of at most %d bytes", show(name), maxName)
 	}
 	return name, nil
@@ -110,17 +110,25 @@ func parseCollection(name string) (string, error) {
 }
 
 func parseColumn(name string) (string, error) {
-	if name == "" || strings.ContainsRune(name, 0) || strings.Contains(name, "://") {
+	if name == "" || strings.ContainsRune(name, 0) || connectionLike.MatchString(name) {
 		return "", fmt.Errorf("%s must be a column's name", show(name))
 	}
 	return name, nil
 }
 
 func parsePattern(text string) (names.Pattern, error) {
-	if secretLike.MatchString(text) && strings.ContainsAny(text, ":=") {
+	if connectionLike.MatchString(text) {
 		return names.Pattern{}, fmt.Errorf("%s must be a table's name or a glob", show(text))
 	}
 	return names.ParsePattern(text)
+}
+
+// parseExclusion refuses "a, b", which would exclude nothing and say nothing.
+func parseExclusion(text string) (names.Pattern, error) {
+	if strings.Contains(text, ",") && !strings.Contains(text, `"`) {
+		return names.Pattern{}, fmt.Errorf("%s has a comma: write a list as [a, b], and such a name in double quotes", show(text))
+	}
+	return parsePattern(text)
 }
 
 func parseListen(address string) (string, error) {

@@ -2,13 +2,11 @@ package config
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/rowtide/rowtide/internal/fault"
+	"github.com/rowtide/rowtide/internal/pg"
 )
 
 // FromFlags returns the configuration of one source, named after its database.
@@ -49,16 +47,15 @@ func FromFlags(sourceURL, targetURL, mode string, include []string) (*Config, er
 	return c, nil
 }
 
-// ormScheme matches the schemes of JDBC and SQLAlchemy as well as libpq's.
-var ormScheme = regexp.MustCompile(`(?i)^(jdbc:)?postgres(ql)?(\+\w+)?://`)
-
 func nameAfterDatabase(sourceURL string) (string, error) {
-	parsed, err := pgconn.ParseConfig(ormScheme.ReplaceAllString(sourceURL, "postgres://"))
-	// The library's message quotes the URL, and cannot find the password in a
-	// malformed one. An @ in the database's name is the rest of such a password.
-	if err != nil || strings.Contains(parsed.Database, "@") {
-		return "", fault.Usagef("--source is not a usable PostgreSQL URL: write postgres://user:password@host:5432/database, " +
-			"percent-encode any of @ / ? # %% in the password, and check its options and the files that they name")
+	pool, err := pg.ParseURL(sourceURL)
+	if err != nil {
+		return "", fault.Usagef("--source: %w", err)
+	}
+	parsed := pool.ConnConfig
+	// An @ here is the rest of a password that has a / in it.
+	if strings.Contains(parsed.Database, "@") {
+		return "", fault.Usagef("--source: the PostgreSQL URL cannot be read: percent-encode any of @ / ? # %% in the password")
 	}
 	name := notInDatabase.ReplaceAllString(cmp.Or(parsed.Database, parsed.User, "postgres"), "_")
 	return strings.ToValidUTF8(name[:min(len(name), maxName)], ""), nil

@@ -116,7 +116,7 @@ func (s *Source) read(v value, c *Config) error {
 		"database":  parsed(&s.Database, parseDatabase),
 		"merge":     boolean(&s.Merge),
 		"include":   noting(&includeStated, true, listOf(&s.include, parsePattern)),
-		"exclude":   listOf(&s.exclude, parsePattern),
+		"exclude":   listOf(&s.exclude, parseExclusion),
 		"limits": keys{
 			"connections":     integer(&s.Limits.Connections, 1, 1000),
 			"rows_per_second": integer(&s.Limits.RowsPerSecond, 0, 1_000_000_000),

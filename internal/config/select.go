@@ -9,6 +9,7 @@ import (
 	"github.com/rowtide/rowtide/capture"
 	"github.com/rowtide/rowtide/internal/fault"
 	"github.com/rowtide/rowtide/internal/names"
+	"github.com/rowtide/rowtide/internal/pg"
 )
 
 // Relation is a table or view that a source has.
@@ -44,10 +45,10 @@ func (r Relation) takenByGlobs() bool {
 // Select picks the tables to capture. An exact name outranks a glob, and
 // between equals exclude wins.
 func (s *Source) Select(all []Relation) (Selection, error) {
-	p := picker{partitions: map[capture.Name]bool{}}
+	p := picker{partitions: map[capture.Name]bool{}, quoted: map[string][]capture.Name{}}
 	for _, r := range all {
 		p.all = append(p.all, r.Name)
-		p.partitions[r.Name] = r.Partition
+		p.partitions[r.Name], p.quoted[names.Quote(r.Name)] = r.Partition, []capture.Name{r.Name}
 		if r.takenByGlobs() {
 			p.tables = append(p.tables, r.Name)
 		}
@@ -80,8 +81,10 @@ func (s *Source) Select(all []Relation) (Selection, error) {
 type picker struct {
 	all, tables []capture.Name
 	partitions  map[capture.Name]bool
-	unmatched   []error
-	err         error
+	// quoted spares a search for each name in a file that lists every table.
+	quoted    map[string][]capture.Name
+	unmatched []error
+	err       error
 }
 
 // pick returns what the literal patterns of a setting match, or else its globs.
@@ -95,7 +98,11 @@ func (p *picker) pick(setting string, patterns []names.Pattern, literal bool) []
 		if pattern.Literal() != literal {
 			continue
 		}
-		found, err := pattern.Select(candidates)
+		among := p.quoted[pattern.String()]
+		if among == nil {
+			among = candidates
+		}
+		found, err := pattern.Select(among)
 		switch {
 		case errors.Is(err, names.ErrNoMatch):
 			if setting != "exclude" {
@@ -104,17 +111,13 @@ func (p *picker) pick(setting string, patterns []names.Pattern, literal bool) []
 		case err != nil:
 			p.err = cmp.Or(p.err, fault.Usagef("%s: %w", setting, err))
 		case p.partitions[found[0]]:
-			p.err = cmp.Or(p.err, fault.Usagef("%s: %s is a partition, and is captured only as part of its root; name the root, which SELECT pg_partition_root('%s') shows",
-				setting, found[0], strings.ReplaceAll(sqlName(found[0]), "'", "''")))
+			p.err = cmp.Or(p.err, fault.Usagef("%s: %s is a partition, and is captured only as part of its root; name the root, which SELECT pg_partition_root(%s) shows",
+				setting, found[0], pg.Literal(pg.Qualified(found[0]))))
 		default:
 			picked = append(picked, found...)
 		}
 	}
 	return picked
-}
-
-func sqlName(name capture.Name) string {
-	return `"` + strings.ReplaceAll(name.Schema, `"`, `""`) + `"."` + strings.ReplaceAll(name.Table, `"`, `""`) + `"`
 }
 
 func (p *picker) explain(setting string, pattern names.Pattern, err error) error {

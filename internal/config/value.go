@@ -30,13 +30,18 @@ func (v value) errorf(format string, args ...any) error {
 }
 
 func (v value) child(key string, n *node) value {
-	if secretLike.MatchString(key) && key != "mask_key" {
+	if secretLike.MatchString(key) {
 		key = "..."
 	}
 	return value{n, strings.TrimPrefix(v.path+"."+key, ".")}
 }
 
-var secretLike = regexp.MustCompile(`(?is)://|:.*@|(password|pwd|mask.?key)\W`)
+var (
+	// secretLike errs towards hiding.
+	secretLike = regexp.MustCompile(`(?is)://|:.*@|(password|pwd|mask.?key)[\s=:]`)
+	// connectionLike is refused as a name, since names are printed everywhere.
+	connectionLike = regexp.MustCompile(`(?i)://|(password|pwd|mask.?key)\s*[=:]`)
+)
 
 // show quotes what the user wrote, unless it may be a secret in the wrong place.
 func show(text string) string {
@@ -109,7 +114,7 @@ func named(read func(name string, v value) error) reader {
 			return err
 		}
 		for _, e := range entries {
-			if e.key == "" || secretLike.MatchString(e.key) {
+			if e.key == "" || connectionLike.MatchString(e.key) {
 				return errorAt(e.line, "%s: %s is not a name", v.path, show(e.key))
 			}
 			if err := read(e.key, v.child(e.key, e.value)); err != nil {

@@ -135,7 +135,8 @@ func (c *compiler) binary(n *ast.BinaryNode) term {
 	if n.Operator == "in" {
 		if span, ok := n.Right.(*ast.BinaryNode); ok && span.Operator == ".." {
 			x := c.compile(n.Left).as(intKind)
-			return logical(false, comparison(">=", x, c.compile(span.Left)), comparison("<=", x, c.compile(span.Right)))
+			within := logical(false, comparison(">=", x, c.compile(span.Left)), comparison("<=", x, c.compile(span.Right)))
+			return binary("??", within, constant(typ{kind: boolKind}, false))
 		}
 	}
 	revealed := len(c.formula.Reveals)

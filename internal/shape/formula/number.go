@@ -209,8 +209,13 @@ func compareNumbers(a, b value) int {
 // calculate gives an int64 for two of them, except in a division or a power.
 func calculate(operator string, a, b value) value {
 	if x, y, ok := floats(a, b); ok {
-		if _, isDecimal := a.(decimal); isDecimal && math.IsInf(y, 0) && operator == "%" {
-			return a
+		if _, isDecimal := a.(decimal); isDecimal && math.IsInf(y, 0) {
+			switch operator {
+			case "%":
+				return a
+			case "**", "^":
+				panic(errNotNumber)
+			}
 		}
 		return calculateFloats(operator, x, y)
 	}

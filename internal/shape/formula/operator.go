@@ -100,7 +100,14 @@ func arithmetic(operator string, a, b term) term {
 	case result == intKind && (operator == "/" || operator == "**" || operator == "^"):
 		result = decimalKind
 	}
-	return strict(typ{kind: result}, func(v []value) value { return calculate(operator, v[0], v[1]) }, a, b)
+	return strict(typ{kind: result}, func(v []value) value {
+		n := calculate(operator, v[0], v[1])
+		if result == decimalKind {
+			// A division by Infinity gives a finite float.
+			return exact(n)
+		}
+		return n
+	}, a, b)
 }
 
 // alike prepares two terms to be tested for equality.
@@ -136,7 +143,8 @@ func likeUUID(t, other term) term {
 func comparison(operator string, a, b term) term {
 	if operator == "==" || operator == "!=" {
 		a, b = alike(operator, a, b)
-		return strict(typ{kind: boolKind}, func(v []value) value { return equal(v[0], v[1]) == (operator == "==") }, a, b)
+		// As in expr-lang, and unlike SQL, status != "draft" holds for a NULL status.
+		return derive(typ{kind: boolKind}, func(f *frame) value { return equal(a.eval(f), b.eval(f)) == (operator == "==") }, a, b)
 	}
 	a, b = ordered(operator, a, b)
 	less, same, more := operator[0] == '<', len(operator) == 2, operator[0] == '>'
@@ -192,7 +200,7 @@ func equal(a, b value) bool {
 	return a == b
 }
 
-// membership is NULL for a NULL item, unless the list holds nil.
+// membership is never NULL, like ==.
 func membership(item, in term) term {
 	if in.kind == jsonKind {
 		item = item.as(jsonKind)
@@ -207,17 +215,12 @@ func membership(item, in term) term {
 	return derive(typ{kind: boolKind}, func(f *frame) value {
 		wanted, found := item.eval(f), false
 		switch in := in.eval(f).(type) {
-		case nil:
-			return nil
 		case []value:
 			found = slices.ContainsFunc(in, func(v value) bool { return equal(wanted, v) })
 		case map[string]value:
 			if key, ok := wanted.(string); ok {
 				_, found = in[key]
 			}
-		}
-		if !found && wanted == nil {
-			return nil
 		}
 		return found
 	}, item, in)
