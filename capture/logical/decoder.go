@@ -208,7 +208,7 @@ func (d *decoder) change(c *cursor, lsn uint64, op capture.Op) {
 		d.draft.bytes += d.arena.Bytes - copied
 		change := d.emit(m.table, op, before, after)
 		// A key that is not strict may have been held by two rows in turn, or at once.
-		if loose := len(m.table.Key) > 0 && !m.table.KeyStrict; loose || m.omitsGenerated && op != capture.Delete {
+		if loose := len(m.table.Key) > 0 && !m.table.KeyStrict; loose || m.incomplete && op != capture.Delete {
 			d.draft.rereads = append(d.draft.rereads, reread{m.table, change.Keyed()})
 			if loose && change.KeyChanged() {
 				d.draft.rereads = append(d.draft.rereads, reread{m.table, before})

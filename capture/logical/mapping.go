@@ -28,8 +28,9 @@ type mapping struct {
 	fits bool
 	// usable reports that new rows can be told apart, and identified that old ones can too.
 	usable, identified bool
-	// omitsGenerated reports that only a lookup gives a whole row.
-	omitsGenerated bool
+	// incomplete reports that only a lookup gives a right row: a column is
+	// generated and not sent, or was added, renamed or retyped since.
+	incomplete bool
 }
 
 func newMapping(table *capture.Table, sent []sentColumn) *mapping {
@@ -43,7 +44,9 @@ func newMapping(table *capture.Table, sent []sentColumn) *mapping {
 			continue
 		}
 		m.target[n], source[i] = i, n
-		m.fits = m.fits && table.Columns[i].Modifier == column.modifier
+		if table.Columns[i].Modifier != column.modifier {
+			m.fits, m.incomplete = false, len(table.Key) > 0
+		}
 	}
 	keyless := len(table.Key) == 0
 	for i, column := range table.Columns {
@@ -52,11 +55,11 @@ func newMapping(table *capture.Table, sent []sentColumn) *mapping {
 		case source[i] >= 0:
 			m.identified = m.identified && (!needed || sent[source[i]].identity)
 		case column.Generated && !needed:
-			m.omitsGenerated = true
+			m.incomplete = true
 		case keyless && !unmatched && !column.Generated: // else it may be one renamed or retyped
 			m.added, m.fits = append(m.added, i), false
 		default:
-			m.usable, m.fits = m.usable && !needed, false
+			m.usable, m.fits, m.incomplete = m.usable && !needed, false, true
 		}
 	}
 	m.fits = m.fits && m.identified

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rowtide/rowtide/capture"
+	"github.com/rowtide/rowtide/internal/pg"
 )
 
 // status is what the server is told, whether or not Read is being called.
@@ -38,6 +39,7 @@ func (st *stream) startStatus() {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	st.status.stop = stop
+	st.status.sender.Go(func() { st.yieldToShutdown(ctx) })
 	st.status.sender.Go(func() {
 		for stopped := false; !stopped; {
 			stopped = pause(ctx, every) != nil
@@ -50,6 +52,20 @@ func (st *stream) startStatus() {
 			}
 		}
 	})
+}
+
+// yieldToShutdown hangs up if the server is stopping while nobody calls Read. A
+// server does not stop until all it sent is confirmed, and our status messages
+// keep it from timing out, so a blocked sink would hold up its restart.
+func (st *stream) yieldToShutdown(ctx context.Context) {
+	const cannotConnectNow = "57P03"
+	for pause(ctx, time.Second) == nil {
+		if !st.attended.Swap(false) && pg.Code(st.source.Pool.Ping(ctx)) == cannotConnectNow {
+			st.hungUp.Store(true)
+			st.wire.conn.Conn().Close()
+			return
+		}
+	}
 }
 
 func (st *stream) Close(ctx context.Context) error {

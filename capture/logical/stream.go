@@ -45,6 +45,8 @@ type stream struct {
 	status status
 	// listening reports that Read is waiting for the server.
 	listening atomic.Bool
+	// attended is set by each Read, and hungUp when we left for the server's shutdown.
+	attended, hungUp atomic.Bool
 }
 
 func (st *stream) begin(at place, confirmed uint64) {
@@ -61,6 +63,9 @@ func (st *stream) Start() capture.Position { return st.start }
 func (st *stream) Read(ctx context.Context, limit capture.Limit) (capture.Batch, error) {
 	if err := ctx.Err(); err != nil {
 		return capture.Batch{}, err
+	}
+	if st.attended.Store(true); st.hungUp.Load() {
+		return capture.Batch{}, fmt.Errorf("read slot %s: %w", st.slot, errShutdown)
 	}
 	if gaps := st.gaps; gaps != nil {
 		st.gaps = nil
@@ -156,6 +161,7 @@ func (st *stream) vet(ctx context.Context, d *draft) (ready bool, err error) {
 			return false, err
 		}
 		d.surprised = d.surprised && !ready
+		st.snapshot = pg.Snapshot{} // two billion transactions on, it would widen ids wrongly
 	}
 	return ready, nil
 }

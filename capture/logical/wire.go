@@ -22,6 +22,8 @@ import (
 // patience bounds a request that a healthy server answers at once.
 const patience = 15 * time.Second
 
+var errShutdown = errors.New("the server is shutting down")
+
 // wire is a replication connection. Once started, one goroutine may receive
 // while another sends status.
 type wire struct {
@@ -128,7 +130,7 @@ func (w *wire) receive() (frame, error) {
 		case *pgproto3.ErrorResponse:
 			return frame{}, pgconn.ErrorResponseToPgError(message)
 		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
-			return frame{}, errors.New("the server is shutting down")
+			return frame{}, errShutdown
 		}
 	}
 }
