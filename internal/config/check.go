@@ -123,10 +123,10 @@ func parsePattern(text string) (names.Pattern, error) {
 	return names.ParsePattern(text)
 }
 
-// parseExclusion refuses "a, b", which would exclude nothing and say nothing.
+// parseExclusion refuses the slips that would exclude nothing and say nothing.
 func parseExclusion(text string) (names.Pattern, error) {
-	if strings.Contains(text, ",") && !strings.Contains(text, `"`) {
-		return names.Pattern{}, fmt.Errorf("%s has a comma: write a list as [a, b], and such a name in double quotes", show(text))
+	if strings.ContainsAny(text, ",“”‘’") && !strings.Contains(text, `"`) {
+		return names.Pattern{}, fmt.Errorf("%s has a comma or curly quotes: write a list as [a, b], and a name that has them in straight double quotes", show(text))
 	}
 	return parsePattern(text)
 }

@@ -93,6 +93,10 @@ func unknownKey(path string, e entry, known []string) error {
 	if path != "" {
 		path = " in " + path
 	}
+	// The parser joins a line that lacks its colon, value and all, to the next key.
+	if i := strings.LastIndexByte(e.key, ' '); i >= 0 {
+		e.key = "..." + e.key[i:]
+	}
 	return errorAt(e.line, "unknown key %s%s%s", show(e.key), path, advice)
 }
 

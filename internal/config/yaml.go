@@ -73,7 +73,7 @@ func parseYAML(data []byte) (*node, error) {
 		return nil, errors.New("the file is not UTF-8 text; save it as UTF-8")
 	}
 	tokens := lexer.Tokenize(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)))
-	if err := checkDepth(tokens); err != nil {
+	if err := checkTokens(tokens); err != nil {
 		return nil, err
 	}
 	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
@@ -95,8 +95,9 @@ func parseYAML(data []byte) (*node, error) {
 	return root, nil
 }
 
-// checkDepth runs before the parser, whose memory is quadratic in the depth.
-func checkDepth(tokens token.Tokens) error {
+// checkTokens runs before the parser, whose memory is quadratic in the depth,
+// and which can drop a tag such as that of "where: !hidden" without a word.
+func checkTokens(tokens token.Tokens) error {
 	brackets, dashes := 0, 0
 	for _, t := range tokens {
 		switch t.Type {
@@ -106,6 +107,10 @@ func checkDepth(tokens token.Tokens) error {
 			brackets--
 		case token.SequenceEntryType, token.MappingKeyType:
 			dashes++
+		case token.TagType:
+			if t.Value != "!!str" && t.Value != "!!merge" {
+				return errorAt(t.Position.Line, tagAdvice)
+			}
 		default:
 			dashes = 0
 		}
@@ -115,6 +120,8 @@ func checkDepth(tokens token.Tokens) error {
 	}
 	return nil
 }
+
+const tagAdvice = "YAML reads a leading ! as a tag; put the value in quotes"
 
 const quoteAdvice = "quote a value that begins with * & ! @ % or a quote, that holds \": \", or that has ${NAME} inside [ ] or { }"
 
@@ -150,9 +157,6 @@ func (a anchors) resolve(source ast.Node) (*node, error) {
 		}
 		return nil, errorAt(n.line, "this alias has no anchor above it; %s", quoteAdvice)
 	case *ast.TagNode:
-		if s.Start.Value != "!!str" && s.Start.Value != "!!merge" {
-			return nil, errorAt(n.line, "YAML reads a leading ! as a tag; put the value in quotes")
-		}
 		return a.resolve(s.Value)
 	case *ast.MappingKeyNode:
 		return a.resolve(s.Value)

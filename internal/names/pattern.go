@@ -149,7 +149,7 @@ func (p Pattern) nearMisses(all []capture.Name) string {
 	spelled := make([]string, len(all))
 	for i, name := range all {
 		spelled[i] = name.String()
-		if r.table.matches(name.Table, true) {
+		if r.table.text != "*" && r.table.matches(name.Table, true) {
 			elsewhere = append(elsewhere, name)
 		}
 	}
