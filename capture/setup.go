@@ -6,6 +6,8 @@ type Traits struct {
 	// Logged reports that the mode sees every write, deletes included, together
 	// with its transaction.
 	Logged bool
+	// Slot reports that each consumer takes one of the server's replication slots.
+	Slot bool
 }
 
 // Readiness says whether a mode can capture a table.

@@ -38,7 +38,9 @@ func New(options Options) capture.Source {
 
 type source struct{ Options }
 
-func (*source) Traits() capture.Traits { return capture.Traits{Name: "logical", Logged: true} }
+func (*source) Traits() capture.Traits {
+	return capture.Traits{Name: "logical", Logged: true, Slot: true}
+}
 
 func (s *source) ownsPublication() bool { return s.Publication == "" && !s.Transient }
 

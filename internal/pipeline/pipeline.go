@@ -190,10 +190,11 @@ func (p *Pipeline) Run(ctx context.Context) (*Outcome, error) {
 }
 
 func (p *Pipeline) hopeless(err error, failingFor time.Duration) bool {
-	return permanent(err) || p.Impatient && !p.started || p.Goal != nil && failingFor > oncePatience
+	return NeedsPerson(err) || p.Impatient && !p.started || p.Goal != nil && failingFor > oncePatience
 }
 
-func permanent(err error) bool {
+// NeedsPerson reports whether retrying will not mend err.
+func NeedsPerson(err error) bool {
 	_, refused := errors.AsType[*apply.TargetError](err)
 	return refused || fault.IsPermanent(err)
 }

@@ -170,7 +170,7 @@ func (s *session) write(ctx context.Context, batch apply.Batch) (durable bool, e
 
 // leaveWord tells status why the session ended.
 func (s *session) leaveWord(ctx context.Context, cause error) (err error) {
-	if s.state == nil || len(s.state.Tables) == 0 || s.broken && !permanent(cause) {
+	if s.state == nil || len(s.state.Tables) == 0 || s.broken && !NeedsPerson(cause) {
 		return nil
 	}
 	edit := state.Edit{}

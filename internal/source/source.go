@@ -4,7 +4,6 @@ package source
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -71,6 +70,12 @@ func (s *Source) Confirm(ctx context.Context) error {
 	return s.Identity.Confirm(found)
 }
 
+// FreeSlots counts the replication slots that the server has room for.
+func (s *Source) FreeSlots(ctx context.Context) (free int, err error) {
+	err = s.Pool.QueryRow(ctx, "SELECT current_setting('max_replication_slots')::int - count(*) FROM pg_catalog.pg_replication_slots").Scan(&free)
+	return free, err
+}
+
 // Table is a selected table with its settings.
 type Table struct {
 	schema.Described
@@ -129,13 +134,13 @@ func (s *Survey) Exists(name capture.Name) bool {
 	return slices.ContainsFunc(s.Relations, func(r schema.Relation) bool { return r.Name == name })
 }
 
-// Err returns everything that is wrong with the selection.
-func (s *Survey) Err() error {
+// Problems returns everything that is wrong with the selection, and some nils.
+func (s *Survey) Problems() []error {
 	problems := slices.Clone(s.Unmatched)
 	for _, t := range s.Tables {
 		problems = append(problems, t.Problem)
 	}
-	return errors.Join(problems...)
+	return problems
 }
 
 // Survey reads the catalog.

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rowtide/rowtide/internal/deployment"
+	"github.com/rowtide/rowtide/internal/pipeline"
+)
+
+func (a *app) resyncCommand() *cobra.Command {
+	var acceptNewSource bool
+	cmd := &cobra.Command{
+		Use:   "resync [SOURCE[:TABLE]...]",
+		Short: "Make the target equal again, writing only what differs",
+		RunE: a.withProgress(func(ctx context.Context, d *deployment.Deployment, selected []deployment.Selected, options deployment.RunOptions) error {
+			options.Goal, options.AcceptNewSource, options.Impatient = &pipeline.Request{Resync: true}, acceptNewSource, true
+			workers, err := d.Workers(selected, options)
+			if err != nil {
+				return err
+			}
+			err = d.Run(ctx, workers)
+			return errors.Join(err, printRepairs(workers))
+		}),
+	}
+	cmd.Flags().BoolVar(&acceptNewSource, "accept-new-source", false, "follow a database other than the checkpoint's, and remove the rows that it lacks")
+	return cmd
+}
+
+func printRepairs(workers []*deployment.Worker) error {
+	rows := [][]string{{"SOURCE", "TABLE", "ROWS", "ADDED", "REMOVED", "REWRITTEN"}}
+	for _, w := range workers {
+		if w.Outcome == nil || w.Destination != w.Source.Destinations[0] {
+			continue
+		}
+		for _, t := range w.Outcome.Tables {
+			if found := t.Found; t.Stopped == "" {
+				rows = append(rows, []string{w.Source.Config.Name, t.Name.String(), number(found.Rows), number(found.Missing), number(found.Extra), number(found.Different)})
+			}
+		}
+	}
+	if len(rows) == 1 {
+		return nil
+	}
+	return printTable(rows)
+}

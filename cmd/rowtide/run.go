@@ -1,0 +1,42 @@
+package main
+
+import (
+	"context"
+	"os"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rowtide/rowtide/internal/deployment"
+	"github.com/rowtide/rowtide/internal/pipeline"
+)
+
+// memoryLimit makes the collector work harder as the heap nears it. Rows that
+// need more get more.
+const memoryLimit = 88 << 20
+
+func (a *app) runCommand() *cobra.Command {
+	var install, once bool
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Copy the tables, then follow their changes",
+		Args:  cobra.NoArgs,
+		RunE: a.withProgress(func(ctx context.Context, d *deployment.Deployment, selected []deployment.Selected, options deployment.RunOptions) error {
+			options.Install, options.Impatient = install, once || a.source != ""
+			if once {
+				options.Goal = new(pipeline.Request)
+			}
+			workers, err := d.Workers(selected, options)
+			if err != nil {
+				return err
+			}
+			if os.Getenv("GOMEMLIMIT") == "" {
+				debug.SetMemoryLimit(memoryLimit + int64(len(workers)-1)*(4<<20))
+			}
+			return d.Run(ctx, workers)
+		}),
+	}
+	cmd.Flags().BoolVar(&install, "install", false, "install what capture needs on the sources, as migrate up does")
+	cmd.Flags().BoolVar(&once, "once", false, "exit when all that was committed before the start has arrived")
+	return cmd
+}
