@@ -154,6 +154,9 @@ func (s *source) lacking(v *survey, table *capture.Table, a assessment) (reason,
 			return fmt.Sprintf("publication %s leaves out the generated columns that identify rows of %s", name, r.name()), publishGeneratedSQL(name)
 		}
 	}
+	if root := v.relations[table.OID]; s.ownsPublication() && v.listed(root) && !slices.Contains(a.members, root) {
+		return fmt.Sprintf("%s has lost its primary key, so a new partition could not be updated while publication %s lists the root", table.Name, name), ""
+	}
 	// The identity comes before the listing, or following the fixes in turn would break updates.
 	for _, leaf := range a.full {
 		if !leaf.full() {
