@@ -71,7 +71,10 @@ func TestRefusals(t *testing.T) {
 		{table + "mask: [a]", "expected keys and values"},
 		{table + "fields: {a: }", "the expression is missing"},
 		{table + "collection: a$b", "must be a MongoDB collection name"},
-		{table + "where: !hidden", "line 8"},
+		{table + "where: !hidden", "line 8: YAML reads a leading ! as a tag"},
+		{minimal + "    mode:\u00a0poll", "line 5: there is a no-break space"},
+		{minimal + "\u00a0 \u00a0 mode: poll", "line 5: there is a no-break space"},
+		{strings.Repeat("a:\n", 20001), "line 20001: the file has more than the limit of 20000 keys"},
 		{table + "where: ! hidden", "put the value in quotes"},
 	} {
 		_, err := Parse("f", []byte(c[0]))

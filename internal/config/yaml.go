@@ -20,6 +20,7 @@ import (
 const (
 	maxFileSize = 1 << 20
 	maxDepth    = 32
+	maxKeys     = 20_000
 	// maxExpanded bounds what aliases can multiply a file into.
 	maxExpanded = 64 << 20
 )
@@ -64,6 +65,9 @@ func errorAt(line int, format string, args ...any) error {
 	return &lineError{line, fmt.Sprintf(format, args...)}
 }
 
+// noBreakSpace finds one where YAML needs a space: in the indent, or after a key.
+var noBreakSpace = regexp.MustCompile(`(?m)^[ -]*(\w+:)?\x{A0}`)
+
 func parseYAML(data []byte) (*node, error) {
 	if len(data) > maxFileSize {
 		return nil, errors.New("the file is larger than the limit of 1 MiB; use globs and anchors to shorten it")
@@ -72,7 +76,12 @@ func parseYAML(data []byte) (*node, error) {
 	if err != nil || !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
 		return nil, errors.New("the file is not UTF-8 text; save it as UTF-8")
 	}
-	tokens := lexer.Tokenize(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)))
+	// Without a final newline the lexer drops a last value such as !hidden.
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)) + "\n"
+	if at := noBreakSpace.FindStringIndex(text); at != nil {
+		return nil, errorAt(1+strings.Count(text[:at[0]], "\n"), "there is a no-break space, as pasted from a web page; replace it with a plain space")
+	}
+	tokens := lexer.Tokenize(text)
 	if err := checkTokens(tokens); err != nil {
 		return nil, err
 	}
@@ -96,9 +105,9 @@ func parseYAML(data []byte) (*node, error) {
 }
 
 // checkTokens runs before the parser, whose memory is quadratic in the depth,
-// and which can drop a tag such as that of "where: !hidden" without a word.
+// and its time in the keys of a mapping.
 func checkTokens(tokens token.Tokens) error {
-	brackets, dashes := 0, 0
+	brackets, dashes, colons := 0, 0, 0
 	for _, t := range tokens {
 		switch t.Type {
 		case token.SequenceStartType, token.MappingStartType:
@@ -107,9 +116,13 @@ func checkTokens(tokens token.Tokens) error {
 			brackets--
 		case token.SequenceEntryType, token.MappingKeyType:
 			dashes++
+		case token.MappingValueType:
+			if colons++; colons > maxKeys {
+				return errorAt(t.Position.Line, "the file has more than the limit of %d keys; use globs and anchors to shorten it", maxKeys)
+			}
 		case token.TagType:
 			if t.Value != "!!str" && t.Value != "!!merge" {
-				return errorAt(t.Position.Line, tagAdvice)
+				return errorAt(t.Position.Line, "YAML reads a leading ! as a tag; put the value in quotes")
 			}
 		default:
 			dashes = 0
@@ -120,8 +133,6 @@ func checkTokens(tokens token.Tokens) error {
 	}
 	return nil
 }
-
-const tagAdvice = "YAML reads a leading ! as a tag; put the value in quotes"
 
 const quoteAdvice = "quote a value that begins with * & ! @ % or a quote, that holds \": \", or that has ${NAME} inside [ ] or { }"
 

@@ -141,7 +141,7 @@ func extreme(name string, terms []term) term {
 	a, b := ordered(name, terms[0], extreme(name, terms[1:]))
 	return derive(typ{kind: a.kind}, func(f *frame) value {
 		x, y := a.eval(f), b.eval(f)
-		if x == nil || y != nil && (compare(y, x) < 0) == (name == "min") {
+		if x == nil || y != nil && (name == "min" && compare(y, x) < 0 || name == "max" && compare(y, x) > 0) {
 			return y
 		}
 		return x
