@@ -81,7 +81,7 @@ func (t *Table) ownKeys() keys {
 		"fields": named(func(name string, v value) error {
 			expression, err := v.scalar()
 			if err == nil && expression == "" {
-				return v.errorf("the expression is missing")
+				return v.errorf("the expression is missing; inside { }, quote one that has a comma")
 			}
 			t.Fields = append(t.Fields, Field{name, expression})
 			return err

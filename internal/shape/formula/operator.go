@@ -10,10 +10,10 @@ import (
 )
 
 func unary(operator string, x term) term {
-	switch {
-	case operator == "!" || operator == "not":
+	switch operator {
+	case "!", "not":
 		return strict(typ{kind: boolKind}, func(v []value) value { return !v[0].(bool) }, x.as(boolKind))
-	case operator == "-":
+	case "-":
 		return arithmetic("*", x, constant(typ{kind: intKind}, int64(-1)))
 	}
 	return arithmetic("*", x, constant(typ{kind: intKind}, int64(1)))

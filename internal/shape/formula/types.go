@@ -123,7 +123,8 @@ func convert(v value, want typ) value {
 	case string:
 		if want.kind == timeKind {
 			return parseTime(v)
-		} else if want.kind == textKind {
+		}
+		if want.kind == textKind {
 			return v
 		}
 	case bool:
