@@ -81,6 +81,8 @@ func (p *progressLines) update(label string, rows, estimate int64, finished bool
 	case finished:
 		delete(p.printed, label)
 		p.logger.Info("copied", "table", label, "rows", rows)
+	case p.printed[label].IsZero():
+		p.printed[label] = time.Now()
 	case time.Since(p.printed[label]) > progressLineEvery:
 		p.printed[label] = time.Now()
 		p.logger.Info("copying", "table", label, "rows", rows, "of", max(estimate, rows))

@@ -12,7 +12,7 @@ import (
 )
 
 // maxExamples is how many differing rows of a table are named.
-const maxExamples = 100
+const maxExamples = 25
 
 // Verification is what verify says of one source.
 type Verification struct {

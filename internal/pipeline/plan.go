@@ -104,9 +104,9 @@ func (p *plan) refusal(known *state.State) error {
 }
 
 // install adds what the plan needs, and keeps what a handover still reads.
-func (s *session) install(ctx context.Context, plan *plan) error {
+func (s *session) install(ctx context.Context, plan *plan) (installed bool, err error) {
 	if !s.Install {
-		return nil
+		return false, nil
 	}
 	for _, mode := range plan.modes {
 		name := mode.Traits().Name
@@ -118,10 +118,11 @@ func (s *session) install(ctx context.Context, plan *plan) error {
 		}
 		s.Logger.Info("installing", "mode", name)
 		if err := s.source.Install(ctx, mode, source.Covered(name, plan.choices, plan.previous)); err != nil {
-			return err
+			return false, err
 		}
+		installed = true
 	}
-	return nil
+	return installed, nil
 }
 
 // retire removes what the plan no longer uses. Failing to is no reason to stop.

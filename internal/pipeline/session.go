@@ -3,6 +3,8 @@ package pipeline
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -121,8 +123,15 @@ func (s *session) generate(ctx context.Context) (*Outcome, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.install(ctx, plan); err != nil {
+	installed, err := s.install(ctx, plan)
+	if err == nil && installed {
+		plan, err = s.plan(ctx, s.source, s.state) // installing may add a column, and changes the verdicts
+	}
+	if err != nil {
 		return nil, err
+	}
+	if slices.ContainsFunc(plan.carried(), func(c source.Choice) bool { return c.Verdicts[c.Mode].Readiness != capture.Ready }) {
+		return nil, fmt.Errorf("%w: a table is not ready after installing", capture.ErrChanged)
 	}
 	if err := s.adopt(ctx, plan); err != nil {
 		return nil, err
