@@ -25,6 +25,8 @@ const (
 // follower keeps up with the rows of one table that lie on one route.
 type follower struct {
 	*subject
+	// method is the subject's, or its deletion.
+	*method
 	route route
 	// since is the mark up to which everything has been delivered.
 	since *mark

@@ -58,12 +58,21 @@ func (m *method) weakness() (problem, fix string) {
 		return fmt.Sprintf("it has no timestamp column, so its %d or so rows are scanned after every write", m.estimate()),
 			"set poll.column to an indexed timestamp, or set poll.install to true and run rowtide migrate up"
 	case m.stamp >= 0 && !m.indexed():
-		create := "CREATE INDEX CONCURRENTLY ON "
-		if m.table.Kind == capture.Partitioned {
-			create = "CREATE INDEX ON "
+		return fmt.Sprintf("the poll column %s has no index, so the table is scanned after every write", m.stampName), m.createIndex()
+	case m.deletion != nil && !m.deletion.walkable():
+		problem = fmt.Sprintf("a soft delete that sets %s but not %s waits for the next reconcile", m.deletion.stampName, m.stampName)
+		if m.deletion.refusal != nil {
+			return problem, m.deletion.refusal.Fix
 		}
-		return fmt.Sprintf("the poll column %s has no index, so each poll scans the table", m.stampName),
-			create + pg.Qualified(m.table.Name) + " (" + pg.Ident(m.stampName) + ")"
+		return problem, m.deletion.createIndex()
 	}
 	return "", ""
+}
+
+func (m *method) createIndex() string {
+	create := "CREATE INDEX CONCURRENTLY ON "
+	if m.table.Kind == capture.Partitioned {
+		create = "CREATE INDEX ON "
+	}
+	return create + pg.Qualified(m.table.Name) + " (" + pg.Ident(m.stampName) + ")"
 }

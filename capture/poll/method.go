@@ -36,6 +36,8 @@ type method struct {
 	trigger string
 	facts
 	refusal *capture.Verdict
+	// deletion, if not nil, has the soft-delete column for its stamp.
+	deletion *method
 }
 
 func (s *source) methods(ctx context.Context, tables []*capture.Table) ([]*method, error) {
@@ -47,9 +49,11 @@ func (s *source) methods(ctx context.Context, tables []*capture.Table) ([]*metho
 		}
 		m.Install = m.Install && len(table.Key) > 0 && (table.Kind == capture.Ordinary || table.Kind == capture.Partitioned)
 		m.chooseColumn()
+		m.chooseDeletion()
 		methods[i] = m
 	}
-	if err := s.chooseZones(ctx, methods); err != nil {
+	all := withDeletions(methods)
+	if err := s.chooseZones(ctx, all); err != nil {
 		return nil, err
 	}
 	for _, m := range methods {
@@ -57,12 +61,14 @@ func (s *source) methods(ctx context.Context, tables []*capture.Table) ([]*metho
 			m.trigger = s.triggerPrefix() + digest(m.table.Name.Schema, m.table.Name.Table, m.stampName, m.zone)
 		}
 	}
-	found, err := readFacts(ctx, s.Pool, methods)
+	found, err := readFacts(ctx, s.Pool, all)
 	if err != nil {
 		return nil, err
 	}
-	for i, m := range methods {
+	for i, m := range all {
 		m.facts = found[i]
+	}
+	for _, m := range methods {
 		switch name := pg.Qualified(m.table.Name); {
 		case !m.readable:
 			m.refuse(fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s; GRANT SELECT ON %s TO %[2]s", pg.Ident(m.table.Name.Schema), pg.Ident(m.role), name),
@@ -103,11 +109,16 @@ func (m *method) refuse(fix, format string, args ...any) {
 
 func (m *method) column() capture.Column { return m.table.Columns[m.stamp] }
 
-func (m *method) chooseColumn() {
+func (m *method) columnNames() []string {
 	have := make([]string, len(m.table.Columns))
 	for i, column := range m.table.Columns {
 		have[i] = column.Name
 	}
+	return have
+}
+
+func (m *method) chooseColumn() {
+	have := m.columnNames()
 	required := m.ColumnRequired && m.Column != ""
 	candidates := append([]string{m.Column}, usualColumns...)
 	if required {
@@ -118,7 +129,7 @@ func (m *method) chooseColumn() {
 		if err != nil {
 			continue
 		}
-		if kind := m.table.Columns[i].Type.Kind; kind == capture.TimestampTZ || kind == capture.Timestamp || kind == capture.Date {
+		if isStamp(m.table.Columns[i]) {
 			// A refresh writes rows whose stamps may be of any age, and without a key no row is delivered.
 			if m.table.Kind != capture.MaterializedView && len(m.table.Key) > 0 {
 				m.stamp, m.stampName = i, have[i]
@@ -143,6 +154,11 @@ func (m *method) chooseColumn() {
 			m.refuse("shorten poll.column", "the poll column %q is longer than PostgreSQL's 63 bytes", name)
 		}
 	}
+}
+
+func isStamp(column capture.Column) bool {
+	kind := column.Type.Kind
+	return kind == capture.TimestampTZ || kind == capture.Timestamp || kind == capture.Date
 }
 
 func isUTC(zone string) bool {
@@ -200,7 +216,7 @@ func (m *method) describe() string {
 	case m.stamp < 0:
 		return "it has no timestamp column, so it is scanned by xmin after writes"
 	case !m.opaque() && !m.indexed():
-		return fmt.Sprintf("polled every %v by a scan, as %s has no index", m.Every, m.stampName)
+		return fmt.Sprintf("scanned by xmin after writes, as %s has no index", m.stampName)
 	}
 	return fmt.Sprintf("polled every %v by %s", m.Every, m.stampName)
 }

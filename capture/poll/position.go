@@ -39,7 +39,9 @@ type savedTable struct {
 }
 
 type savedFollower struct {
-	Route route      `json:"route"`
+	Route route `json:"route"`
+	// Basis is the follower's own, which differs from the table's for a soft-delete column.
+	Basis string     `json:"basis"`
 	Since int        `json:"since"`
 	Pass  *savedPass `json:"pass,omitempty"`
 }
@@ -68,7 +70,7 @@ func encodePosition(subjects []*subject) (capture.Position, error) {
 	for _, t := range subjects {
 		saved := savedTable{Schema: t.table.Name.Schema, Table: t.table.Name.Table, Basis: t.basis(), hinted: t.hinted, Owed: t.owed}
 		for _, f := range t.followers {
-			follower := savedFollower{Route: f.route, Since: place(f.since)}
+			follower := savedFollower{Route: f.route, Basis: f.basis(), Since: place(f.since)}
 			// How NULL stamps are reached can differ after a restart, so their pass starts again.
 			if f.pass != nil && f.route != byNull && f.pass.stepped() {
 				follower.Pass = &savedPass{Until: place(f.pass.until), Key: t.keyBasis(), pass: *f.pass}
@@ -146,18 +148,16 @@ func (r resumption) resume(t *subject, now *mark) {
 	}
 	t.hinted, t.hintedAt = saved.hinted, time.Time{}
 	for _, f := range t.followers {
-		i := slices.IndexFunc(saved.Followers, func(s savedFollower) bool { return s.Route == f.route })
+		i := slices.IndexFunc(saved.Followers, func(s savedFollower) bool { return s.Route == f.route && s.Basis == f.basis() })
 		if i < 0 { // an index or a trigger came or went
 			oldest := slices.MinFunc(saved.Followers, func(a, b savedFollower) int { return olderMark(r.marks[a.Since], r.marks[b.Since]) })
 			f.since = r.marks[oldest.Since]
-		} else {
-			f.since = r.marks[saved.Followers[i].Since]
+			continue
 		}
-		if i >= 0 {
-			if p := saved.Followers[i].Pass; p != nil && p.Key == t.keyBasis() {
-				f.pass = &p.pass
-				f.pass.until, f.pass.glanced = r.marks[p.Until], true
-			}
+		f.since = r.marks[saved.Followers[i].Since]
+		if p := saved.Followers[i].Pass; p != nil && p.Key == t.keyBasis() {
+			f.pass = &p.pass
+			f.pass.until, f.pass.glanced = r.marks[p.Until], true
 		}
 	}
 }

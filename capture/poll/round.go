@@ -92,6 +92,7 @@ func (s *stream) check(ctx context.Context) error {
 	for i, t := range s.subjects {
 		methods[i] = t.method
 	}
+	methods = withDeletions(methods)
 	found, err := readFacts(ctx, s.Pool, methods)
 	if err != nil {
 		return err

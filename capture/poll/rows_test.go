@@ -102,6 +102,25 @@ func TestSoftDeleteIsARow(t *testing.T) {
 	r.expect("1=t", 1)
 }
 
+func TestSoftDeleteThatLeavesTheStampAlone(t *testing.T) {
+	r := newRig(t, stampedTable+"ALTER TABLE t ADD deleted_at timestamptz; INSERT INTO t VALUES (1, 'a', '2020-01-01'), (2, 'b', '2020-01-01')")
+	r.options.Deleted = "deleted_at"
+	source, tables := r.source("test")
+	health, err := source.Inspect(t.Context(), tables)
+	if r.must(err); len(health.Findings) != 1 || !strings.Contains(health.Findings[0].Problem, "soft delete") {
+		t.Fatalf("findings: %+v", health.Findings)
+	}
+	r.exec(health.Findings[0].Fix)
+	r.open()
+	late := r.begin("UPDATE t SET deleted_at = now() WHERE id = 2")
+	r.exec("UPDATE t SET deleted_at = now() WHERE id = 1")
+	r.expect("1=a", 1)
+	r.pass(farBeyondOverlap)
+	r.open()
+	late("COMMIT")
+	r.expect("1=a 2=b", 2)
+}
+
 func TestXminFindsLateCommits(t *testing.T) {
 	r := newRig(t, "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (0, 'old'), (2, 'old')")
 	r.open()

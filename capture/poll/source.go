@@ -45,6 +45,9 @@ type TableOptions struct {
 	// Every is the time between polls; zero means a second. Overlap is how far a
 	// stamp may precede the start of its transaction.
 	Every, Overlap time.Duration
+	// Deleted is a soft-delete column. If it is an indexed timestamp it is polled
+	// too, as some ORMs set it and leave Column alone.
+	Deleted string
 	// Timezone is that of a column without zone.
 	Timezone string
 }

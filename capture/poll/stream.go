@@ -69,7 +69,10 @@ func (s *source) Open(ctx context.Context, tables []*capture.Table, from capture
 	}
 	for _, t := range st.subjects {
 		for _, route := range t.routes() {
-			t.followers = append(t.followers, &follower{subject: t, route: route, since: st.last, memory: memory{total: &st.remembered}})
+			t.followers = append(t.followers, st.newFollower(t, t.method, route))
+		}
+		if t.walkable() && t.deletion.walkable() {
+			t.followers = append(t.followers, st.newFollower(t, t.deletion, byStamp))
 		}
 		st.followers = append(st.followers, t.followers...)
 		t.cover(time.Time{}, st.last)
@@ -81,6 +84,10 @@ func (s *source) Open(ctx context.Context, tables []*capture.Table, from capture
 	st.position = st.start
 	st.life, st.end = context.WithCancel(context.WithoutCancel(ctx))
 	return st, nil
+}
+
+func (s *stream) newFollower(t *subject, m *method, route route) *follower {
+	return &follower{subject: t, method: m, route: route, since: s.last, memory: memory{total: &s.remembered}}
 }
 
 func (s *stream) Start() capture.Position { return s.start }

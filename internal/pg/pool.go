@@ -24,6 +24,10 @@ const ApplicationName = "rowtide"
 // ormScheme matches the schemes of JDBC and SQLAlchemy as well as libpq's own.
 var ormScheme = regexp.MustCompile(`(?i)^(jdbc:)?postgres(ql)?(\+\w+)?://`)
 
+// splitPassword matches a password with a bare / or ?, part of which would be
+// taken for the port and the database, and shown in errors.
+var splitPassword = regexp.MustCompile(`^postgres://[^@/?]*:[^@/?]*[/?][^=@]*@`)
+
 // clientParameters mean something to an ORM or to libpq, and the server would
 // refuse them. None of them asks for security.
 var clientParameters = []string{
@@ -34,8 +38,9 @@ var clientParameters = []string{
 
 // ParseURL reads a URL or keyword string as providers and ORMs hand them out.
 func ParseURL(url string) (*pgxpool.Config, error) {
-	config, err := pgxpool.ParseConfig(ormScheme.ReplaceAllString(strings.TrimSpace(url), "postgres://"))
-	if err != nil {
+	url = ormScheme.ReplaceAllString(strings.TrimSpace(strings.TrimPrefix(url, "\ufeff")), "postgres://")
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil || splitPassword.MatchString(url) {
 		// The parser's message quotes the URL, and cannot always find the password in it.
 		return nil, fault.Usagef("the PostgreSQL URL cannot be read: write postgres://user:password@host:port/database, " +
 			"with special characters in the password percent-encoded, and check its sslmode and any certificate files it names")

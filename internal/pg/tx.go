@@ -30,6 +30,7 @@ var Pinned = []Setting{
 	{"lc_monetary", "C"},
 	{"search_path", "pg_catalog, pg_temp"},
 	{"client_encoding", "UTF8"},
+	{"quote_all_identifiers", "off"},
 }
 
 // reading are the further settings of a Read.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/rowtide/rowtide/capture"
@@ -46,6 +47,11 @@ func (tx *Tx) Page(ctx context.Context, table *capture.Table, walk Walk, limit c
 			return nil, walk, duplicateKey(table, rows[i].Row)
 		}
 	}
+	if !table.KeyStrict && (result.Cut || !spelledOneWay(table)) {
+		if err := tx.refuseEqualKeys(ctx, table, q); err != nil {
+			return nil, walk, err
+		}
+	}
 	next := Walk{After: walk.After, Done: !result.Cut && len(rows) <= walk.size, size: nextSize(result, limit)}
 	if !next.Done && len(rows) > 1 {
 		rows = rows[:len(rows)-1]
@@ -79,7 +85,7 @@ func (tx *Tx) refuseNullKeys(ctx context.Context, table *capture.Table) error {
 	var conditions []string
 	for _, i := range table.Key {
 		if column := table.Columns[i]; !column.NotNull {
-			conditions = append(conditions, "t."+Ident(column.Name)+" IS NULL")
+			conditions = append(conditions, "t."+Ident(column.Name)+" IS NOT DISTINCT FROM NULL") // IS NULL looks inside a composite
 		}
 	}
 	if len(conditions) == 0 {
@@ -91,6 +97,35 @@ func (tx *Tx) refuseNullKeys(ctx context.Context, table *capture.Table) error {
 			table.Name, table.DescribeKey(result.Rows[0].Row))
 	}
 	return err
+}
+
+// spelledOneWay reports that equal keys have the same text, unlike 1.0 and 1.00.
+func spelledOneWay(table *capture.Table) bool {
+	exact := []capture.Kind{capture.Bool, capture.Int32, capture.Int64, capture.Bytes, capture.UUID, capture.Date, capture.Timestamp, capture.TimestampTZ}
+	return !slices.ContainsFunc(table.Key, func(i int) bool { return !slices.Contains(exact, table.Columns[i].Type.Kind) })
+}
+
+// refuseEqualKeys has the server look for duplicates in a page. The next page
+// would skip a row whose key equals the last one read.
+func (tx *Tx) refuseEqualKeys(ctx context.Context, table *capture.Table, page Query) error {
+	columns := make([]string, len(table.Key))
+	for n, i := range table.Key {
+		columns[n] = "t." + Ident(table.Columns[i].Name)
+	}
+	order := OrderBy(table, table.Key)
+	sql := fmt.Sprintf("SELECT %[1]s FROM (SELECT %[2]s FROM %[3]s AS t %[4]s) AS t GROUP BY %[1]s HAVING count(*) > 1 LIMIT 1",
+		order, strings.Join(columns, ", "), From(table), page.Clauses)
+	var key []string
+	reader := tx.Conn.PgConn().ExecParams(ctx, sql, page.Arguments, nil, nil, nil)
+	for reader.NextRow() {
+		for _, text := range reader.Values() {
+			key = append(key, string(text))
+		}
+	}
+	if _, err := reader.Close(); err != nil || key == nil {
+		return classify(err, table)
+	}
+	return duplicateKey(table, KeyRow(table, key))
 }
 
 func duplicateKey(table *capture.Table, row capture.Row) error {

@@ -14,7 +14,8 @@ import (
 // Inspect calls fn with one consistent view of the catalog.
 func Inspect(ctx context.Context, pool *pgxpool.Pool, fn func(pgx.Tx) error) error {
 	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
-		SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL statement_timeout = 0; SET LOCAL jit = off`}, fn)
+		SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL statement_timeout = 0; SET LOCAL jit = off;
+		SET LOCAL quote_all_identifiers = off`}, fn)
 }
 
 // Described is a table with what else the catalog says about reading it.

@@ -39,9 +39,9 @@ const typesQuery = `
 	       coalesce((
 	           SELECT n.nspname::text FROM pg_opclass c
 	           JOIN pg_am m ON m.oid = c.opcmethod AND m.amname = 'btree'
-	           JOIN pg_amop p ON p.amopfamily = c.opcfamily AND p.amopstrategy = 3
+	           JOIN pg_amop p ON p.amopfamily = c.opcfamily AND p.amopstrategy = 5
 	                         AND p.amoplefttype = c.opcintype AND p.amoprighttype = c.opcintype
-	           JOIN pg_operator o ON o.oid = p.amopopr JOIN pg_namespace n ON n.oid = o.oprnamespace
+	           JOIN pg_operator o ON o.oid = p.amopopr AND o.oprname = '>' JOIN pg_namespace n ON n.oid = o.oprnamespace
 	           WHERE c.opcdefault AND (c.opcintype = t.oid OR c.opcintype IN (
 	               SELECT casttarget FROM pg_cast WHERE castsource = t.oid AND castmethod = 'b' AND castcontext = 'i'))
 	           ORDER BY c.opcintype = t.oid DESC LIMIT 1), ''),

@@ -65,7 +65,7 @@ func pollMode(m modeSetup) capture.Source {
 			p := m.settings[name].Poll
 			return poll.TableOptions{
 				Column: p.Column, ColumnRequired: p.ColumnRequired, Install: p.Install && !m.Transient,
-				Every: p.Every, Overlap: p.Overlap, Timezone: p.Timezone,
+				Every: p.Every, Overlap: p.Overlap, Timezone: p.Timezone, Deleted: p.Deleted,
 			}
 		},
 	})
