@@ -3,6 +3,7 @@ package logical
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,7 +18,13 @@ import (
 	"github.com/rowtide/rowtide/internal/testserver"
 )
 
-func TestMain(m *testing.M) { testserver.Main(m) }
+func TestMain(m *testing.M) {
+	// The tests mostly wait for the server. A flag on the command line still wins.
+	if err := flag.Set("test.parallel", "6"); err != nil {
+		panic(err)
+	}
+	testserver.Main(m)
+}
 
 // big is 12,800 characters that do not compress, so they are stored out of line.
 const big = `(SELECT string_agg(md5(g::text), '') FROM generate_series(1, 400) g)`
