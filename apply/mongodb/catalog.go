@@ -68,7 +68,10 @@ func (s *shape) indexes(ctx context.Context) ([]indexInfo, error) {
 }
 
 // shardKeys returns the shard key of each sharded collection, by namespace.
-func (s *Sink) shardKeys(ctx context.Context, shapes []*shape) (map[string]bson.D, error) {
+func (s *Sink) shardKeys(ctx context.Context, topology topology, shapes []*shape) (map[string]bson.D, error) {
+	if !topology.sharded {
+		return nil, nil
+	}
 	type entry struct {
 		Namespace string `bson:"_id"`
 		Key       bson.D `bson:"key"`

@@ -46,11 +46,9 @@ func (s *Sink) survey(ctx context.Context, topology topology, targets []apply.Ta
 	if err != nil {
 		return nil, err
 	}
-	var shardKeys map[string]bson.D
-	if topology.sharded {
-		if shardKeys, err = s.shardKeys(ctx, shapes); err != nil {
-			return nil, err
-		}
+	shardKeys, err := s.shardKeys(ctx, topology, shapes)
+	if err != nil {
+		return nil, err
 	}
 	candidates := make([]*candidate, len(shapes))
 	for i, shape := range shapes {

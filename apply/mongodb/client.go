@@ -6,12 +6,10 @@ package mongodb
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
-	"regexp"
+	"strings"
 	"sync"
 	"time"
 
@@ -109,27 +107,14 @@ func Connect(o Options) (*Client, error) {
 	}, nil
 }
 
-var urlSecrets = regexp.MustCompile(`(?is)(://).*(@)|((?:password|properties)=)[^&]*`)
-
-// urlError explains a bad URL. The driver quotes what it cannot parse, so the
-// message comes from parsing the URL again without its secrets.
+// urlError explains a bad URL. So as to show no password, the driver does not say
+// which part is wrong, nor that it was DNS that failed.
 func urlError(url string, err error) error {
-	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
-		return fmt.Errorf("finding the MongoDB servers: %w", lookup)
+	if rest, srv := strings.CutPrefix(url, "mongodb+srv://"); srv && options.Client().ApplyURI("mongodb://"+rest).Validate() == nil {
+		return fmt.Errorf("finding the MongoDB servers: %w; a mongodb+srv URL needs one host name, with no port, that has SRV records in DNS", err)
 	}
-	harmless := urlSecrets.ReplaceAllStringFunc(url, func(secret string) string {
-		if name := urlSecrets.FindStringSubmatch(secret)[3]; name != "" {
-			return name + "hidden:hidden"
-		}
-		return "://user:hidden@"
-	})
-	if harmless != url {
-		if err = options.Client().ApplyURI(harmless).Validate(); err == nil {
-			return fault.Usagef("the credentials in the MongoDB URL cannot be used; " +
-				"percent-encode any of : / ? # [ ] @ %% in the user name and password")
-		}
-	}
-	return fault.Usagef("the MongoDB URL is not valid: %w", err)
+	return fault.Usagef("the MongoDB URL is not valid: %w; write it as mongodb://user:password@host:port/?option=value, "+
+		"and percent-encode any of : / ? # [ ] @ %% in the user name and password", err)
 }
 
 // Close disconnects. Close the Writers first.

@@ -37,6 +37,11 @@ func (d *destination) habitOf(guess capture.Op) *habit {
 func (t *work) applyHabits() {
 	few := len(t.ops) < fewRows && !t.keyless()
 	for _, o := range t.ops {
+		if o.guess == capture.Read && o.stage == ready && len(t.routing) > 0 {
+			// A document whose key column was edited may be on another shard,
+			// where only a delete by _id reaches it.
+			o.action, o.guess = doRewrite, 0
+		}
 		if few || o.stage != ready {
 			o.guess = 0
 		}

@@ -30,7 +30,7 @@ func (s *Sink) Compare(ctx context.Context, target apply.Target, rows []capture.
 	if err != nil {
 		return nil, err
 	}
-	equal := make([]bool, len(rows))
+	found := make([]bool, len(rows))
 	differences := map[int][]string{}
 	var want []byte
 	err = shape.fetch(ctx, shape.idsOf(rows), nil, func(i int, stored bson.Raw) {
@@ -38,16 +38,17 @@ func (s *Sink) Compare(ctx context.Context, target apply.Target, rows []capture.
 		if want, err = shape.codec.AppendDocument(want[:0], rows[i]); err != nil {
 			return
 		}
-		if equal[i] = bytes.Equal(want, stored); !equal[i] {
-			differences[i] = shape.codec.Diff(want, stored)
-			equal[i] = len(differences[i]) == 0
+		// Each shard may have a document with this _id.
+		found[i] = true
+		if !bytes.Equal(want, stored) {
+			differences[i] = append(differences[i], shape.codec.Diff(want, stored)...)
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
 	for i := range rows {
-		if !equal[i] {
+		if !found[i] || len(differences[i]) > 0 {
 			mismatches = append(mismatches, apply.Mismatch{Index: i, Fields: differences[i]})
 		}
 	}

@@ -98,33 +98,33 @@ func TestMirrorOfATableWithNoKey(t *testing.T) {
 	})
 }
 
-func TestMergedSourcesKeepToTheirOwnDocuments(t *testing.T) {
-	onBoth(t, func(s *site) {
-		client := s.client()
-		var all []*table
-		// One name is the start of the others.
-		for seed, source := range []string{"eu1", "eu", "eu10"} {
-			sink := client.Sink(mongodb.SinkOptions{Source: source, Database: s.db.Name(), Merge: true})
-			orders, events := keyed("orders"), keyless("events")
-			orders.source, events.source = source, source
-			s.scenario(uint64(seed), 10, []int{30}, orders, events).play(sink, 4)
+func TestMergedSourcesKeepToTheirOwnDocuments(t *testing.T) { onBoth(t, mergedSourcesKeepToTheirOwn) }
 
-			w := s.open(sink, orders, events)
-			for _, t := range []*table{orders, events} {
-				t.truncate()
-				t.fill(seed, 9)
-			}
-			s.write(w, drain("last", orders, events))
-			all = append(all, orders, events)
-			s.equal(all...)
-			expect(s, "keys", len(s.pages(sink, orders)), 10-seed)
-			expect(s, "rows", len(s.pages(sink, events)), 10-seed)
-			held, err := sink.Holds(s.Context(), orders.Target, []capture.Row{key(0), key(9)})
-			ok(s, err)
-			expect(s, fmt.Sprint(source, " holds"), held, []bool{seed == 0, true})
-			if slices.ContainsFunc(s.pages(sink, orders), func(stored apply.Stored) bool { return stored.Key == nil }) {
-				s.Fatal("an _id did not convert back to its key")
-			}
+func mergedSourcesKeepToTheirOwn(s *site) {
+	client := s.client()
+	var all []*table
+	// One name is the start of the others.
+	for seed, source := range []string{"eu1", "eu", "eu10"} {
+		sink := client.Sink(mongodb.SinkOptions{Source: source, Database: s.db.Name(), Merge: true})
+		orders, events := keyed("orders"), keyless("events")
+		orders.source, events.source = source, source
+		s.scenario(uint64(seed), 10, []int{30}, orders, events).play(sink, 4)
+
+		w := s.open(sink, orders, events)
+		for _, t := range []*table{orders, events} {
+			t.truncate()
+			t.fill(seed, 9)
 		}
-	})
+		s.write(w, drain("last", orders, events))
+		all = append(all, orders, events)
+		s.equal(all...)
+		expect(s, "keys", len(s.pages(sink, orders)), 10-seed)
+		expect(s, "rows", len(s.pages(sink, events)), 10-seed)
+		held, err := sink.Holds(s.Context(), orders.Target, []capture.Row{key(0), key(9)})
+		ok(s, err)
+		expect(s, fmt.Sprint(source, " holds"), held, []bool{seed == 0, true})
+		if slices.ContainsFunc(s.pages(sink, orders), func(stored apply.Stored) bool { return stored.Key == nil }) {
+			s.Fatal("an _id did not convert back to its key")
+		}
+	}
 }

@@ -2,9 +2,7 @@ package mongodb
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -14,11 +12,8 @@ import (
 	"github.com/rowtide/rowtide/capture"
 )
 
-const (
-	// indexTimeout allows for building an index on a large collection.
-	indexTimeout = 6 * time.Hour
-	watchEvery   = 2 * time.Second
-)
+// indexTimeout allows for building an index on a large collection.
+const indexTimeout = 6 * time.Hour
 
 // destination is a claimed target.
 type destination struct {
@@ -49,7 +44,6 @@ func (w *writer) Prepare(ctx context.Context, targets []apply.Target) (_ []apply
 	contents := make([]apply.Content, len(targets))
 	destinations := make(map[*capture.Table]*destination, len(targets))
 	unrecorded := map[string]bson.Binary{}
-	watched := &watchlist{}
 	for i, c := range candidates {
 		if err := w.sink.stake(ctx, c); err != nil {
 			return nil, err
@@ -65,10 +59,9 @@ func (w *writer) Prepare(ctx context.Context, targets []apply.Target) (_ []apply
 			unrecorded[tableField(d.Table.Name)] = d.uuid
 		}
 		destinations[d.Table] = d
-		watched.shapes, watched.uuids = append(watched.shapes, d.shape), append(watched.uuids, d.uuid)
 	}
 	w.destinations, w.unrecorded = destinations, unrecorded
-	w.watched.Store(watched)
+	w.watched.Store(&watchlist{candidates: candidates})
 	return contents, nil
 }
 
@@ -117,43 +110,4 @@ func (s *shape) createIndexes(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// watchlist is the collections of one call of Prepare.
-type watchlist struct {
-	shapes []*shape
-	uuids  []bson.Binary
-	// dropped is one that no longer has its UUID.
-	dropped atomic.Pointer[shape]
-}
-
-// watch notices the drop of a collection that gets no writes. Writes notice for
-// themselves, as they name the UUID.
-func (w *writer) watch() {
-	ticker := time.NewTicker(watchEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-w.lease.held.Done():
-			return
-		case <-ticker.C:
-		}
-		watched := w.watched.Load()
-		if watched == nil {
-			continue
-		}
-		infos, err := w.sink.describe(w.lease.held, watched.shapes...)
-		if err != nil {
-			continue // an outage shows in the lease and in the writes
-		}
-		for i, shape := range watched.shapes {
-			if info := infos[shape.collection.Name()]; info == nil || !info.Info.UUID.Equal(watched.uuids[i]) {
-				watched.dropped.Store(shape)
-			}
-		}
-	}
-}
-
-func (s *shape) errDropped() error {
-	return fmt.Errorf("table %s: the collection %s was dropped or replaced", s.Table.Name, namespace(s.collection))
 }

@@ -18,8 +18,7 @@ var onlyID = bson.D{{Key: "_id", Value: 1}}
 // A nil projection gives whole documents.
 func (s *shape) fetch(ctx context.Context, ids [][]byte, projection bson.D, visit func(index int, stored bson.Raw)) error {
 	var id, key []byte
-	for start := 0; start < len(ids); start += idsPerCommand {
-		some := ids[start:min(start+idsPerCommand, len(ids))]
+	for start, some := range chunkIDs(ids) {
 		// Equal ids are chained: latest has the last of them, earlier the one before each.
 		latest, earlier := make(map[string]int, len(some)), make([]int, len(some))
 		wanted := make([][]byte, 0, len(some))

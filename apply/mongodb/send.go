@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"sync"
 
@@ -16,8 +17,9 @@ const (
 	maxDocument = 16 << 20
 	// commandBytes is where a command is cut. The driver copies each twice.
 	commandBytes = 512 << 10
-	// idsPerCommand of the longest keys that PostgreSQL indexes stay below maxDocument.
+	// A command names documents up to this number of ids, or these bytes of them.
 	idsPerCommand = 5000
+	idBytes       = 4 << 20
 	// maxSetbacks ends a Write whose op the server keeps sending back.
 	maxSetbacks = 30
 )
@@ -86,7 +88,7 @@ func (s *sender) open(verb, statements string) (list int) {
 	return list
 }
 
-// execute closes and sends the command, whose statements stand for ops.
+// execute closes and sends the command.
 func (s *sender) execute(ctx context.Context, list int) (bson.Raw, []mongo.WriteError, error) {
 	if err := s.lease.check(); err != nil {
 		return nil, nil, err
@@ -113,11 +115,26 @@ func (s *sender) unexpected(failure mongo.WriteError) error {
 	}
 }
 
+// chunkIDs yields as many ids at a time as one command can name, and where they start.
+func chunkIDs(ids [][]byte) iter.Seq2[int, [][]byte] {
+	return func(yield func(int, [][]byte) bool) {
+		start, size := 0, 0
+		for i, id := range ids {
+			if size += len(id); i+1-start == idsPerCommand || size >= idBytes || i+1 == len(ids) {
+				if !yield(start, ids[start:i+1]) {
+					return
+				}
+				start, size = i+1, 0
+			}
+		}
+	}
+}
+
 func (s *sender) delete(ctx context.Context, ops []*op) error {
-	for some := range slices.Chunk(ops, idsPerCommand) {
+	for _, some := range chunkIDs(idsOf(ops)) {
 		list := s.open("delete", "deletes")
 		b, statement := begin(appendIndex(s.buffer, bson.TypeEmbeddedDocument, 0))
-		b = appendAmong(appendName(b, bson.TypeEmbeddedDocument, "q"), idsOf(some))
+		b = appendAmong(appendName(b, bson.TypeEmbeddedDocument, "q"), some)
 		s.buffer = end(appendValue(b, "limit", rawZero), statement)
 		_, failures, err := s.execute(ctx, list)
 		if err != nil {
@@ -245,12 +262,8 @@ func (s *sender) blame(all, sent []*op, failures []mongo.WriteError) error {
 					other.stage = doubtful
 				}
 			}
-		case (sameID || failure.Code == codeImmutableField) && o.action == doReplace:
-			// The stored document has this _id under another shard key, or in another spelling.
-			o.action = doRewrite
-			if !s.topology.transactions {
-				o.stage = doubtful
-			}
+		case (sameID || failure.Code == codeImmutableField) && o.action == doReplace && s.topology.sharded:
+			o.action = doRewrite // the stored document has this _id under another shard key
 		case duplicate && !s.keyless():
 			o.block(why, failure.Raw)
 		default:

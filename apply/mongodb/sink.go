@@ -78,6 +78,12 @@ func (s *Sink) shapeOf(target apply.Target) (*shape, error) {
 
 func (s *shape) keyless() bool { return len(s.Table.Key) == 0 }
 
+// owns reports false for another source's document in a shared collection.
+func (s *shape) owns(stored bson.Raw) bool {
+	source, _ := stored.Lookup("_id", "source").StringValueOK()
+	return s.prefix == nil || source == s.prefix[0].Value
+}
+
 func checkDatabaseName(name string) error {
 	switch {
 	case name == "" || len(name) > 63 || strings.ContainsAny(name, "/\\. \"$\x00"):

@@ -115,7 +115,10 @@ func (r *run) displace(ctx context.Context, t *work, group []*op, holders []hold
 	for _, h := range holders {
 		switch {
 		case h.op == nil:
-			removals = append(removals, t.removal(appendIDOf(nil, h.stored)))
+			id := appendIDOf(nil, h.stored)
+			r.log.Warn("removing a document that belongs to no row and holds a row's value in a unique index",
+				"table", t.Table.Name.String(), "document", label(id))
+			removals = append(removals, t.removal(id))
 		case h.op.stage == ready && t.differs(h):
 			outdated = append(outdated, h)
 		}
@@ -156,10 +159,14 @@ func (t *work) holders(ctx context.Context, indexes []indexInfo, group []*op, by
 			}
 			filter, how := t.clashQuery(o, index)
 			err := each(ctx, t.collection, filter, how, func(stored bson.Raw) error {
+				// The query cannot test the _id, as the index's collation would apply to it.
+				id := appendIDOf(nil, stored)
+				key := document.AppendCanonical(nil, id)
+				if bytes.Equal(key, o.key) || !t.owns(stored) {
+					return nil
+				}
 				h := holder{stored: slices.Clone(stored)}
-				if row, ok := t.codec.Key(h.stored.Lookup("_id")); ok {
-					id := appendIDOf(nil, stored)
-					key := document.AppendCanonical(nil, id)
+				if row, ok := t.codec.Key(idValue(id)); ok {
 					if h.op = byKey[string(key)]; h.op == nil {
 						h.op = &op{work: t, id: id, key: key, stage: skipped}
 						byKey[string(key)], t.ops = h.op, append(t.ops, h.op)
@@ -180,14 +187,11 @@ func (t *work) holders(ctx context.Context, indexes []indexInfo, group []*op, by
 }
 
 func (t *work) clashQuery(o *op, index indexInfo) (bson.M, *options.FindOptionsBuilder) {
-	conditions := bson.A{bson.M{"_id": bson.M{"$ne": idValue(o.id)}}}
-	if t.prefix != nil {
-		conditions = append(conditions, within(t.prefix))
-	}
+	var conditions bson.A
 	if index.Partial != nil {
 		conditions = append(conditions, index.Partial)
 	}
-	how := options.Find().SetLimit(2)
+	how := options.Find().SetLimit(3) // the op's own document may be among them
 	var ours bson.Raw
 	if index.Collation != nil {
 		how.SetCollation((*options.Collation)(index.Collation))

@@ -41,8 +41,8 @@ func (w *writer) Write(ctx context.Context, batch apply.Batch) (durable bool, er
 	if err := w.lease.check(); err != nil {
 		return false, err
 	}
-	if watched := w.watched.Load(); watched != nil && watched.dropped.Load() != nil {
-		return false, watched.dropped.Load().errDropped()
+	if err := w.watched.Load().check(); err != nil {
+		return false, err
 	}
 	if batch.Atomic && !w.topology.transactions {
 		return false, fault.Permanentf("target.atomic needs transactions, which a standalone MongoDB lacks; " +
@@ -170,6 +170,9 @@ func (r *run) settle(ctx context.Context) error {
 	for _, t := range r.works {
 		if err := t.probe(ctx); err != nil {
 			return err
+		}
+		if r.together && r.batch.Atomic && t.has(incomplete) {
+			r.log.Warn("rows of an atomic batch are read again, so readers may see them ahead of their transaction", "table", t.Table.Name.String())
 		}
 		if err := r.complete(ctx, t, &budget); err != nil {
 			return err
