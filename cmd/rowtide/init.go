@@ -26,7 +26,7 @@ func (a *app) initCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			text, variables, err := config.Starter(a.source, a.target, tables)
+			text, variables, err := config.Starter(a.source, a.target, a.mode, tables)
 			if err != nil {
 				return err
 			}

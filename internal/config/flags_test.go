@@ -62,22 +62,23 @@ func TestStarterParsesBack(t *testing.T) {
 		all = append(all, relation("public", name, capture.Ordinary))
 		tables = append(tables, all[len(all)-1].Name)
 	}
-	text, env, err := Starter(source, target, tables[1:])
+	text, env, err := Starter(source, target, "trigger,poll", tables[1:])
 	same(t, err, nil)
 	same(t, env, []string{"MY_SHOP_URL", "MONGODB_URL"})
 	same(t, strings.Contains(string(text), "hush"), false)
 	c := parse(t, string(text))
+	same(t, c.Sources[0].Defaults.Modes, []string{"trigger", "poll"})
 	same(t, []string{c.Sources[0].Name, c.Sources[0].URL, c.Target.URL}, []string{"my-shop", source, target})
 	same(t, selected(t, c.Sources[0], all), "public.${HOME} public.a\"b\\c\nd public.a* public.größe: #1 public.password-resets public.x.y")
 }
 
 func TestStarterKeepsOnlyHarmlessURLs(t *testing.T) {
-	text, env, err := Starter("postgres://p/shop", "mongodb://m", nil)
+	text, env, err := Starter("postgres://p/shop", "mongodb://m", "", nil)
 	same(t, err, nil)
 	same(t, env, nil)
 	same(t, parse(t, string(text)), parse(t, minimal))
 	for _, source := range []string{"dbname=shop password = hush", "postgres://p/shop?password=hush"} {
-		text, env, err := Starter(source, "", nil)
+		text, env, err := Starter(source, "", "", nil)
 		same(t, err, nil)
 		same(t, env, []string{"SHOP_URL"})
 		t.Setenv("SHOP_URL", source)

@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -20,8 +21,8 @@ var (
 // Starter returns a commented configuration file for one source. A URL that
 // holds a password is written as ${NAME}; env lists those names, the source's
 // before the target's.
-func Starter(sourceURL, targetURL string, tables []capture.Name) (yaml []byte, env []string, err error) {
-	c, err := FromFlags(sourceURL, targetURL, "", nil)
+func Starter(sourceURL, targetURL, mode string, tables []capture.Name) (yaml []byte, env []string, err error) {
+	c, err := FromFlags(sourceURL, targetURL, mode, nil)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -49,7 +50,11 @@ func Starter(sourceURL, targetURL string, tables []capture.Name) (yaml []byte, e
 		}
 		include, example = lines.String(), strconv.Quote(names.Quote(tables[0]))
 	}
-	return fmt.Appendf(nil, starter, target, literal(s.Name), source, literal(s.Database), include, example), env, nil
+	modes := "auto"
+	if !slices.Equal(s.Defaults.Modes, defaultSource().Defaults.Modes) {
+		modes = "[" + strings.Join(s.Defaults.Modes, ", ") + "]"
+	}
+	return fmt.Appendf(nil, starter, target, literal(s.Name), source, literal(s.Database), modes, include, example), env, nil
 }
 
 // literal returns YAML that reads back as exactly this text.
@@ -79,7 +84,7 @@ sources:
   - name: %s
     url: %s
     database: %s   # in MongoDB
-    mode: auto   # the first of logical, trigger and poll that the server allows
+    mode: %s   # auto is the first of logical, trigger and poll that the server allows
     # A glob such as "public.*" also takes tables that are created later.
     include:
 %s    # Settings for single tables:
