@@ -51,8 +51,8 @@ func (a *app) root() *cobra.Command {
 	flags.StringArrayVar(&a.include, "include", nil, "tables as a `pattern`, with --source; may be repeated (default public.*)")
 	flags.StringVar(&a.logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringVar(&a.logFormat, "log-format", "text", "text or json")
-	root.AddCommand(a.runCommand(), a.doctorCommand(), a.initCommand(), a.migrateCommand(), a.verifyCommand(),
-		a.resyncCommand(), a.tailCommand(), a.errorsCommand(), versionCommand())
+	root.AddCommand(a.runCommand(), a.doctorCommand(), a.initCommand(), a.migrateCommand(), a.statusCommand(),
+		a.verifyCommand(), a.resyncCommand(), a.tailCommand(), a.errorsCommand(), versionCommand())
 	return root
 }
 

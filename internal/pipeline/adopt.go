@@ -74,7 +74,7 @@ func (s *session) dismiss(plan *plan) {
 			continue
 		}
 		t := s.known(c.Name())
-		t.Stop(c.Problem.Error())
+		t.Stop(c.Problem.Error(), s.state.Streams[t.Mode])
 		t.Gone = false
 		if s.announced[c.Name()] != t.Stopped {
 			s.announced[c.Name()] = t.Stopped
@@ -89,7 +89,7 @@ func (s *session) dismiss(plan *plan) {
 		if plan.survey.Exists(name) {
 			why = "it is excluded"
 		}
-		t.Stop(why + "; its copy is kept")
+		t.Stop(why+"; its copy is kept", s.state.Streams[t.Mode])
 		t.Gone = true
 		delete(s.announced, name)
 		s.Logger.Warn("the table is no longer followed, and its copy is kept", "table", name.String(), "cause", why)

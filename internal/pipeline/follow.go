@@ -156,6 +156,9 @@ func (g *generation) noteStale(t *table, stale capture.Stale) {
 	case !t.KeepsDeleted():
 		t.state.Demand(state.Sweep, stale.Reason)
 	}
+	if due := t.state.Due; due != nil && due.Owed.IsZero() {
+		due.Owed = t.feed.state.AsOf
+	}
 	g.edit(t)
 	wake(g.dispatchNow)
 }

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -34,7 +35,7 @@ func (g *generation) perform(ctx context.Context, t *table) error {
 			j.task.Began = now
 			// What became due since the Task did is served by it.
 			if due := t.state.Due; due != nil && j.task.Work != state.Copy && j.task.Work.Includes(due.Work) {
-				t.state.Due = nil
+				j.task.Owed, t.state.Due = cmp.Or(j.task.Owed, due.Owed), nil
 			}
 		}
 		j.task.Estimate, j.resumedRows = t.Rows, j.task.Found.Rows

@@ -15,6 +15,8 @@ type Table struct {
 	Reason string `json:"reason,omitempty"`
 	// Stopped is why no stream carries the table.
 	Stopped string `json:"stopped,omitempty"`
+	// StoppedAsOf is how current the table was when it stopped.
+	StoppedAsOf time.Time `json:"stopped_as_of,omitzero"`
 	// Gone reports that the table was dropped or excluded.
 	Gone bool `json:"gone,omitempty"`
 	// Shape is nil until the table is first captured.
@@ -47,9 +49,26 @@ func (t *Table) Name() capture.Name { return capture.Name{Schema: t.Schema, Tabl
 
 // Demand makes work due, unless more is due already.
 func (t *Table) Demand(work Work, why string) {
-	if t.Due == nil || !t.Due.Work.Includes(work) {
+	if t.Due == nil {
 		t.Due = &Task{Work: work, Why: why}
+	} else if !t.Due.Work.Includes(work) {
+		t.Due = &Task{Work: work, Why: why, Owed: t.Due.Owed}
 	}
+}
+
+// CurrentAsOf is the moment, by the source's clock, up to which the table's
+// changes are stored, those that wait for a Task included. It is zero if unknown.
+func (t *Table) CurrentAsOf(stream *Stream) time.Time {
+	if t.Mode == "" {
+		return t.StoppedAsOf
+	}
+	asOf := stream.TableAsOf(t.Name())
+	for _, task := range []*Task{t.Task, t.Due} {
+		if task != nil && !task.Owed.IsZero() && (asOf.IsZero() || task.Owed.Before(asOf)) {
+			asOf = task.Owed
+		}
+	}
+	return asOf
 }
 
 // Rejoin notes that the table's capture begins anew, after changes may have been missed.
@@ -59,7 +78,8 @@ func (t *Table) Rejoin(why string) {
 }
 
 // Stop takes the table out of its stream. It is compared anew if it returns.
-func (t *Table) Stop(why string) {
+func (t *Table) Stop(why string, stream *Stream) {
+	t.StoppedAsOf = t.CurrentAsOf(stream)
 	t.Mode, t.Reason, t.Stopped = "", "", why
 	t.Task, t.Due, t.Joining, t.Stragglers = nil, nil, false, nil
 }
@@ -96,6 +116,8 @@ func (w Work) Includes(other Work) bool { return ranks[w] >= ranks[other] }
 type Task struct {
 	Work Work   `json:"work"`
 	Why  string `json:"why,omitempty"`
+	// Owed is when a stream first reported changes that only this Task will bring.
+	Owed time.Time `json:"owed,omitzero"`
 	// Began is by the source's clock, and zero until the Task starts.
 	Began time.Time `json:"began,omitzero"`
 	Place Place     `json:"place,omitzero"`

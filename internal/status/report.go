@@ -1,0 +1,110 @@
+// Package status says how current each copy is, and what capture costs each
+// source. It works from checkpoints, so it needs no running process.
+package status
+
+import "time"
+
+// Source is the status of one configured database.
+type Source struct {
+	Name string `json:"name"`
+	// Pipeline is the target's, or the archive's if there is no target.
+	Pipeline
+	// Archive is set if there are both.
+	Archive *Pipeline `json:"archive,omitempty"`
+	// SourceError is why the database could not be examined.
+	SourceError string    `json:"source_error,omitempty"`
+	Warnings    []Warning `json:"warnings,omitempty"`
+}
+
+// Pipelines returns one Pipeline for each destination.
+func (s Source) Pipelines() []Pipeline {
+	if s.Archive == nil {
+		return []Pipeline{s.Pipeline}
+	}
+	return []Pipeline{s.Pipeline, *s.Archive}
+}
+
+// Warning is a danger to the source.
+type Warning struct {
+	Problem string `json:"problem"`
+	Fix     string `json:"fix"`
+}
+
+// Pipeline is a source as one destination has it.
+type Pipeline struct {
+	Destination string `json:"destination"`
+	// Error is why the checkpoint could not be read. The rest is then as it was last read, if ever.
+	Error string `json:"error,omitempty"`
+	// Started reports that there is a checkpoint.
+	Started bool `json:"started"`
+	// Owner is the process that holds the lease, if one does.
+	Owner string `json:"owner"`
+	// Trouble is why the last writer gave up.
+	Trouble string `json:"trouble,omitempty"`
+	Atomic  string `json:"atomic,omitempty"`
+	// Lag is the greatest among the tables that are not Gone.
+	Lag *float64 `json:"lag_seconds"`
+	// RetainedBytes is the sum over the Streams, and nil while it is not known.
+	RetainedBytes *int64   `json:"retained_bytes"`
+	Streams       []Stream `json:"streams"`
+	Tables        []Table  `json:"tables"`
+}
+
+// Stream is a mode that carries tables, or that keeps something on the source.
+type Stream struct {
+	Mode string `json:"mode"`
+	// Changes counts all that the mode has delivered, whichever process ran it.
+	Changes       int64  `json:"changes"`
+	RetainedBytes *int64 `json:"retained_bytes"`
+}
+
+// State is what is happening to a table.
+type State string
+
+// The states.
+const (
+	Copying     State = "copying"
+	Streaming   State = "streaming"
+	Reconciling State = "reconciling"
+	Stopped     State = "stopped"
+)
+
+// Table is the status of one table.
+type Table struct {
+	Table string `json:"table"`
+	// Mode is empty if none carries the table.
+	Mode string `json:"mode"`
+	// Reason says why the table has this mode, or none.
+	Reason string `json:"reason"`
+	State  State  `json:"state"`
+	// Gone reports that the table was dropped or excluded.
+	Gone bool `json:"gone,omitempty"`
+	// Lag is nil until the table's stream has first caught up.
+	Lag        *float64    `json:"lag_seconds"`
+	Progress   *Progress   `json:"progress,omitempty"`
+	Reconciled *Reconciled `json:"last_reconcile,omitempty"`
+	Parked     int64       `json:"parked"`
+	Gaps       int64       `json:"gaps"`
+}
+
+// Progress is how far a copy or a reconcile has come.
+type Progress struct {
+	Why string `json:"why,omitempty"`
+	// Waiting reports that it has yet to begin.
+	Waiting bool  `json:"waiting,omitempty"`
+	Rows    int64 `json:"rows"`
+	// Estimate is the planner's, and zero if it has none or has been passed.
+	Estimate    int64    `json:"estimated_rows,omitempty"`
+	SecondsLeft *float64 `json:"seconds_left,omitempty"`
+}
+
+// Reconciled is what the last finished reconcile found, and repaired.
+type Reconciled struct {
+	Time      time.Time `json:"time"`
+	Rows      int64     `json:"rows"`
+	Missing   int64     `json:"missing"`
+	Extra     int64     `json:"extra"`
+	Different int64     `json:"different"`
+	// Drift is the sum of the three kinds of difference.
+	Drift int64 `json:"drift"`
+}
