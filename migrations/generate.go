@@ -1,4 +1,3 @@
-// Package migrations holds the SQL that rowtide installs on a source.
 package migrations
 
 import (
