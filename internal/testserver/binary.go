@@ -20,6 +20,9 @@ var built struct {
 // BuildRowtide builds the rowtide command, once for this program, and returns its path. The file is removed when
 // this program ends.
 func BuildRowtide(ctx context.Context) (string, error) {
+	if path := os.Getenv("ROWTIDE_BINARY"); path != "" {
+		return path, nil
+	}
 	built.Lock()
 	defer built.Unlock()
 	if built.path != "" || startDirErr != nil {

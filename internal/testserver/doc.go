@@ -29,5 +29,6 @@
 //	ROWTIDE_TOOLS             where missing programs are installed
 //	ROWTIDE_POSTGRES_VERSION  use this version, such as 14, installing it if need be
 //	ROWTIDE_MONGODB_VERSION   the same for MongoDB, such as 7.0
+//	ROWTIDE_BINARY            test this rowtide, given by its absolute path, instead of building one
 //	ROWTIDE_LONG              1 also runs the slow tests; see [Long]
 package testserver

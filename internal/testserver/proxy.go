@@ -1,6 +1,7 @@
 package testserver
 
 import (
+	"maps"
 	"net"
 	"strings"
 	"sync"
@@ -27,6 +28,8 @@ type Proxy struct {
 	changed *sync.Cond
 	state   linkState
 	open    map[net.Conn]bool
+	// stranded connections are stalled for good.
+	stranded map[net.Conn]bool
 }
 
 // NewProxy is StartProxy for one test.
@@ -59,7 +62,7 @@ func StartProxy(target string) (*Proxy, error) {
 // URL rewrites a URL of the target to go through the proxy. A MongoDB client is told to connect directly, or it
 // would learn the replica set's own addresses and go around; so this suits a set of one member only.
 func (p *Proxy) URL(direct string) string {
-	url := strings.Replace(direct, p.target, p.Addr, 1)
+	url := strings.Replace(direct, p.destination(), p.Addr, 1)
 	if strings.Contains(url, "replicaSet=") {
 		url += "&directConnection=true"
 	}
@@ -74,6 +77,26 @@ func (p *Proxy) Stall() { p.set(linkStalled) }
 
 // Resume ends a Cut or a Stall. What was held back is delivered.
 func (p *Proxy) Resume() { p.set(linkUp) }
+
+// Strand stalls the open connections for good, as a firewall that has forgotten them does. New ones work.
+func (p *Proxy) Strand() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stranded = maps.Clone(p.open)
+}
+
+// Redirect sends new connections to another of our servers, as a provider's address does after a failover.
+func (p *Proxy) Redirect(target string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.target = target
+}
+
+func (p *Proxy) destination() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.target
+}
 
 // Close closes the port and every connection.
 func (p *Proxy) Close() error {
@@ -101,7 +124,7 @@ func (p *Proxy) serve(client net.Conn) {
 	if !p.track(client) {
 		return
 	}
-	server, err := net.Dial("tcp", p.target)
+	server, err := net.Dial("tcp", p.destination())
 	if err != nil {
 		return
 	}
@@ -133,7 +156,7 @@ func (p *Proxy) forward(to, from net.Conn) {
 func (p *Proxy) awaitFlow(conn net.Conn) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for p.state == linkStalled && p.open[conn] {
+	for (p.state == linkStalled || p.stranded[conn]) && p.open[conn] {
 		p.changed.Wait()
 	}
 	return p.open[conn]
