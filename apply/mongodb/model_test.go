@@ -1,6 +1,8 @@
 package mongodb_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -26,7 +28,7 @@ type scenario struct {
 
 func seeds() uint64 {
 	if testserver.Long() {
-		return 12
+		return 6
 	}
 	return 1
 }
@@ -112,6 +114,9 @@ func (c *scenario) play(sink *mongodb.Sink, rounds int) {
 			}
 		}
 		for _, batch := range batches {
+			if c.unique && c.random.IntN(3) == 0 {
+				w = c.interrupt(sink, w, batch)
+			}
 			c.write(w, batch)
 		}
 		history = append(history, batches...)
@@ -121,6 +126,22 @@ func (c *scenario) play(sink *mongodb.Sink, rounds int) {
 		}
 	}
 	ok(c, w.Close(c.Context()))
+}
+
+// interrupt stops a Write of keyed tables at one of its lookups, and returns the next Writer.
+func (c *scenario) interrupt(sink *mongodb.Sink, w apply.Writer, batch apply.Batch) apply.Writer {
+	lookup, left, down := batch.Lookup, c.random.IntN(4), errors.New("the source is down")
+	batch.Lookup = func(ctx context.Context, table *capture.Table, keys []capture.Row) ([]capture.Change, error) {
+		if left--; left < 0 {
+			return nil, down
+		}
+		return lookup(ctx, table, keys)
+	}
+	if _, err := w.Write(c.Context(), batch); !errors.Is(err, down) {
+		ok(c, err)
+	}
+	ok(c, w.Close(c.Context()))
+	return c.open(sink, c.tables...)
 }
 
 func (s *site) scenario(seed uint64, ids int, sizes []int, tables ...*table) *scenario {
