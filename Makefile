@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build test test-long test-matrix lint demo bench
+.PHONY: help build test test-long test-matrix soak lint demo bench
 
 # Nothing here may look for cloud credentials beyond this machine.
 export AWS_EC2_METADATA_DISABLED := true
@@ -20,6 +20,12 @@ test-long: ## Run the tests at full size, with the slow ones
 test-matrix: ## Run the tests on the oldest and the newest supported servers
 	ROWTIDE_POSTGRES_VERSION=14 ROWTIDE_MONGODB_VERSION=7.0 $(MAKE) test
 	ROWTIDE_POSTGRES_VERSION=18 ROWTIDE_MONGODB_VERSION=8.3 $(MAKE) test
+
+FAULTS ?= 300
+SEED ?= $(shell date +%s)
+
+soak: ## Run the fault campaign; FAULTS sets its length, and SEED repeats one
+	go test -count=1 -timeout 0 -parallel 4 -v -run '^TestCampaign$$' ./internal/e2e/faults -faults $(FAULTS) -seed $(SEED)
 
 lint: ## Check formatting, then run golangci-lint and go vet
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "Run gofmt -w on:" $$files; exit 1; }

@@ -1,0 +1,160 @@
+package faults
+
+import (
+	"flag"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/rowtide/rowtide/internal/scenario"
+	"github.com/rowtide/rowtide/internal/testserver"
+)
+
+var (
+	seed       = flag.Uint64("seed", 1, "chooses the campaign's faults, their moments and the application's writes")
+	faultCount = flag.Int("faults", len(scenario.Modes)*len(laneFaults)+len(serverFaults), "the campaign's length; by default, each fault once")
+	onlyFaults = flag.String("only", "", "leave out the faults whose names lack this text")
+)
+
+const (
+	// One fault in serverShare strikes a server. All modes suffer it together, and it counts once.
+	serverShare  = 6
+	campaignRate = 30
+)
+
+// fault is something that goes wrong while the application writes. It leaves rowtide running.
+type fault[T any] struct {
+	name    string
+	inflict func(T)
+}
+
+// TestCampaign inflicts faults under pgbench, and compares source and target after each.
+func TestCampaign(t *testing.T) {
+	t.Parallel()
+	began, onServers := time.Now(), *faultCount/serverShare
+	var survived atomic.Int64
+	report := func(t *testing.T, name string, since time.Time) {
+		t.Helper()
+		t.Logf("%d/%d equal after: %s (%.1fs)", survived.Add(1), *faultCount, name, time.Since(since).Seconds())
+	}
+	t.Logf("seed %d", *seed)
+	t.Cleanup(func() {
+		t.Logf("seed %d: survived %d of %d faults in %v", *seed, survived.Load(), *faultCount, time.Since(began).Round(time.Second))
+	})
+
+	t.Run("servers", func(t *testing.T) {
+		t.Parallel()
+		random := rand.New(rand.NewPCG(*seed, uint64(len(scenario.Modes))))
+		faults := deal(random, serverFaults, onServers)
+		if len(faults) == 0 {
+			return
+		}
+		s := newSite(t, random)
+		for _, f := range faults {
+			since := time.Now()
+			s.each((*lane).begin)
+			f.inflict(s)
+			s.each((*lane).flows)
+			s.each((*lane).end)
+			report(t, f.name, since)
+		}
+	})
+	for i, mode := range scenario.Modes {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			random := rand.New(rand.NewPCG(*seed, uint64(i)))
+			faults := deal(random, laneFaults, (*faultCount-onServers+i)/len(scenario.Modes))
+			l := newLane(t, mode, testserver.LogicalPostgres(t), testserver.SharedMongo(t), random)
+			l.settles()
+			for _, f := range faults {
+				since := time.Now()
+				l.begin()
+				f.inflict(l)
+				l.flows()
+				l.end()
+				report(t, f.name+" in "+mode+" mode", since)
+			}
+		})
+	}
+}
+
+// deal draws from shuffled decks, so that all kinds come equally often.
+func deal[T any](random *rand.Rand, kinds []fault[T], count int) []fault[T] {
+	deck := slices.DeleteFunc(slices.Clone(kinds), func(f fault[T]) bool { return !strings.Contains(f.name, *onlyFaults) })
+	var dealt []fault[T]
+	for len(deck) > 0 && len(dealt) < count {
+		random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+		dealt = append(dealt, deck[:min(len(deck), count-len(dealt))]...)
+	}
+	return dealt
+}
+
+// lane is one mode's database, with a rowtide of its own that reaches it through a proxy.
+type lane struct {
+	*bank
+	random *rand.Rand
+	// toTarget is nil for a replica set of several members.
+	toSource, toTarget *testserver.Proxy
+	owner              *testserver.Process
+	processes          []*testserver.Process
+	// gaps counts those reported before this fault, and excused is set by a fault that must cause one.
+	gaps    int
+	excused bool
+}
+
+func newLane(t *testing.T, mode string, source *testserver.Postgres, target *testserver.Mongo, random *rand.Rand) *lane {
+	r := scenario.On(t, mode, source.NewDatabase(t, testserver.Replication), target)
+	l := &lane{bank: newBank(r), random: random, toSource: testserver.NewProxy(t, source.Addr)}
+	r.Lease, r.SourceURL = "2s", l.toSource.URL(r.SourceURL)
+	if len(target.Nodes) == 1 {
+		l.toTarget = testserver.NewProxy(t, target.Addr)
+		r.TargetURL = l.toTarget.URL(r.TargetURL)
+	}
+	l.owner = l.run()
+	return l
+}
+
+func (l *lane) start(args ...string) *testserver.Process {
+	process := l.Start(args...)
+	l.processes = append(l.processes, process)
+	return process
+}
+
+func (l *lane) run() *testserver.Process { return l.start("run", "--install") }
+
+// linger lets a random time pass. It places a fault, and waits for nothing.
+func (l *lane) linger(atMost time.Duration) {
+	time.Sleep(time.Duration(l.random.Int64N(int64(atMost))))
+}
+
+// begin starts the application, and returns at a random moment after its first write.
+func (l *lane) begin() {
+	l.T.Helper()
+	conn := l.DB.Connect(l.T)
+	defer conn.Close(l.T.Context())
+	lastWrite := func() (at time.Time) {
+		must(l.T, conn.QueryRow(l.T.Context(), `SELECT max(updated_at) FROM tellers`).Scan(&at))
+		return at
+	}
+	before := lastWrite()
+	l.startLoad(campaignRate, l.random.Uint32())
+	catch(l.T, "the application writes", func() bool { return lastWrite().After(before) })
+	l.linger(500 * time.Millisecond)
+}
+
+// end also refuses a target that is equal only because a reconcile has covered for lost changes.
+func (l *lane) end() {
+	l.T.Helper()
+	l.settles()
+	gaps := 0
+	for _, process := range l.processes {
+		gaps += strings.Count(process.Output(), "changes may have been missed")
+	}
+	if gaps > l.gaps && !l.excused {
+		l.T.Fatalf("%s mode lost its place in the stream of changes", l.Mode)
+	}
+	l.gaps, l.excused = gaps, false
+}

@@ -1,0 +1,130 @@
+package faults
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/rowtide/rowtide/internal/scenario"
+	"github.com/rowtide/rowtide/internal/testserver"
+)
+
+// longestOutage is well past the lease.
+const longestOutage = 3 * time.Second
+
+// laneFaults strike one rowtide or its connections.
+var laneFaults = []fault[*lane]{
+	{"kill -9", (*lane).kill},
+	{"kill -9 during a copy", (*lane).killCopy},
+	{"kill -9 during a reconcile", (*lane).killReconcile},
+	{"kill -9 during a mode switch", (*lane).killSwitch},
+	{"SIGSTOP past the lease", (*lane).freeze},
+	{"a former owner's write arriving late", (*lane).delayWrite},
+	{"source connections cut", func(l *lane) { l.outage(l.toSource, l.toSource.Cut) }},
+	{"source connections stalled", func(l *lane) { l.outage(l.toSource, l.toSource.Stall) }},
+	{"target connections cut", func(l *lane) { l.outage(l.toTarget, l.toTarget.Cut) }},
+	{"target connections stalled", func(l *lane) { l.outage(l.toTarget, l.toTarget.Stall) }},
+}
+
+func (l *lane) kill() {
+	l.owner.Kill()
+	l.owner = l.run()
+}
+
+func (l *lane) outage(link *testserver.Proxy, fail func()) {
+	fail()
+	l.linger(longestOutage)
+	link.Resume()
+}
+
+func (l *lane) killCopy() {
+	l.Stop(l.owner)
+	must(l.T, l.Target.Collection("accounts").Drop(l.T.Context()))
+	must(l.T, l.Target.Collection("history").Drop(l.T.Context()))
+	l.killMidTable("run", "--install")
+}
+
+// killReconcile damages the target first, so that only finishing the reconcile makes it equal.
+func (l *lane) killReconcile() {
+	l.Stop(l.owner)
+	ctx, accounts := l.T.Context(), l.Target.Collection("accounts")
+	oneIn := func(n int) bson.M { return bson.M{"_id": bson.M{"$mod": bson.A{n, l.random.IntN(n)}}} }
+	_, err := accounts.DeleteMany(ctx, oneIn(17))
+	must(l.T, err)
+	_, err = accounts.UpdateMany(ctx, oneIn(13), bson.M{"$inc": bson.M{"balance": 1}})
+	must(l.T, err)
+	_, err = accounts.InsertOne(ctx, bson.M{"_id": 9999})
+	must(l.T, err)
+	l.killMidTable("resync", "shop:accounts")
+}
+
+// killMidTable runs a command slowly, and kills it once the checkpoint is in the middle of accounts.
+func (l *lane) killMidTable(command ...string) {
+	l.SourceYAML = "limits: {rows_per_second: 200}"
+	l.owner = l.start(command...)
+	l.SourceYAML = ""
+	catch(l.T, "accounts is partly done", func() bool {
+		task := storedTable(l.Rig, "accounts").Task
+		return task != nil && task.Place.After != nil
+	})
+	l.linger(500 * time.Millisecond)
+	l.kill()
+}
+
+// killSwitch goes to another mode and back, and kills one of the two switches.
+func (l *lane) killSwitch() {
+	home := l.Mode
+	others := slices.DeleteFunc(slices.Clone(scenario.Modes), func(mode string) bool { return mode == home })
+	away, doomed := others[l.random.IntN(len(others))], l.random.IntN(2)
+	l.excused = home == "poll" || away == "poll"
+	for leg, mode := range []string{away, home} {
+		l.Stop(l.owner)
+		l.Mode = mode
+		l.owner = l.run()
+		if leg == doomed {
+			sign := []string{"installing", "following"}[l.random.IntN(2)]
+			catch(l.T, "the switch begins", func() bool {
+				return strings.Contains(l.owner.Output(), sign) || strings.Contains(l.owner.Output(), "following")
+			})
+			l.linger(150 * time.Millisecond)
+			l.kill()
+		}
+		catch(l.T, "the switch ends", func() bool { return storedTable(l.Rig, "accounts").Mode == mode })
+		l.flows()
+	}
+}
+
+// standby starts a process whose connections to the target do not fail with the owner's.
+func (l *lane) standby() *testserver.Process {
+	defer func(proxied string) { l.TargetURL = proxied }(l.TargetURL)
+	l.TargetURL = l.Mongo.URL
+	return l.run()
+}
+
+// freeze wakes the owner only when the application has stopped, so that nothing would overwrite a stale write.
+func (l *lane) freeze() {
+	l.owner.Pause()
+	standby := l.standby()
+	l.Says(standby, "following")
+	l.settles()
+	yields := saysAgain(l.T, l.owner, "standing by")
+	l.owner.Resume()
+	yields()
+	l.Equal(bankTables...)
+	l.Stop(standby)
+}
+
+// delayWrite holds the owner's next write in the network until a successor has come and gone. The source
+// is quiet at first, so that the write is a checkpoint, which needs no commit from its sender to take effect.
+func (l *lane) delayWrite() {
+	l.settles()
+	l.toTarget.Stall()
+	standby := l.standby()
+	l.Says(standby, "following")
+	l.begin()
+	l.flows()
+	l.Stop(standby)
+	l.toTarget.Resume()
+}
