@@ -2,6 +2,7 @@ package poll
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"maps"
 	"slices"
@@ -18,7 +19,11 @@ import (
 	"github.com/rowtide/rowtide/internal/testserver"
 )
 
-func TestMain(m *testing.M) { testserver.Main(m) }
+func TestMain(m *testing.M) {
+	// These tests mostly wait for time to pass, so the default of one per core is too few.
+	_ = flag.Set("test.parallel", "8") // the command line, parsed later, still wins
+	testserver.Main(m)
+}
 
 const stampedTable = `
 	CREATE TABLE t (id int PRIMARY KEY, v text, updated_at timestamptz DEFAULT now()) WITH (autovacuum_enabled = off);
