@@ -16,6 +16,7 @@ import (
 var (
 	seed       = flag.Uint64("seed", 1, "chooses the campaign's faults, their moments and the application's writes")
 	faultCount = flag.Int("faults", len(scenario.Modes)*len(laneFaults)+len(serverFaults), "the campaign's length; by default, each fault once")
+	laneLease  = flag.Duration("lease", 2*time.Second, "the campaign's target.lease; an overloaded machine needs more")
 	onlyFaults = flag.String("only", "", "leave out the faults whose names lack this text")
 )
 
@@ -108,7 +109,7 @@ type lane struct {
 func newLane(t *testing.T, mode string, source *testserver.Postgres, target *testserver.Mongo, random *rand.Rand) *lane {
 	r := scenario.On(t, mode, source.NewDatabase(t, testserver.Replication), target)
 	l := &lane{bank: newBank(r), random: random, toSource: testserver.NewProxy(t, source.Addr)}
-	r.Lease, r.SourceURL = "2s", l.toSource.URL(r.SourceURL)
+	r.Lease, r.SourceURL = laneLease.String(), l.toSource.URL(r.SourceURL)
 	if len(target.Nodes) == 1 {
 		l.toTarget = testserver.NewProxy(t, target.Addr)
 		r.TargetURL = l.toTarget.URL(r.TargetURL)

@@ -11,9 +11,6 @@ import (
 	"github.com/rowtide/rowtide/internal/testserver"
 )
 
-// longestOutage is well past the lease.
-const longestOutage = 3 * time.Second
-
 // laneFaults strike one rowtide or its connections.
 var laneFaults = []fault[*lane]{
 	{"kill -9", (*lane).kill},
@@ -35,7 +32,7 @@ func (l *lane) kill() {
 
 func (l *lane) outage(link *testserver.Proxy, fail func()) {
 	fail()
-	l.linger(longestOutage)
+	l.linger(*laneLease * 3 / 2)
 	link.Resume()
 }
 
