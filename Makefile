@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build test test-long test-matrix soak lint demo bench
+.PHONY: help build dist test test-long test-matrix soak lint demo bench
 
 # Nothing here may look for cloud credentials beyond this machine.
 export AWS_EC2_METADATA_DISABLED := true
@@ -34,6 +34,9 @@ lint: ## Check formatting, then run golangci-lint and go vet
 
 demo: ## Mirror three throw-away databases under pgbench, one for each mode
 	go run ./internal/demo
+
+dist: ## Build static binaries for Linux, macOS and Windows into dist/, with checksums
+	deploy/dist.sh $(PLATFORMS)
 
 bench: ## Run the benchmarks; pass flags in ARGS
 	go run ./bench $(ARGS)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rowtide/rowtide/internal/deployment"
 	"github.com/rowtide/rowtide/internal/pipeline"
+	"github.com/rowtide/rowtide/internal/web"
 )
 
 // memoryLimit makes the collector work harder as the heap nears it. Rows that
@@ -32,6 +33,14 @@ func (a *app) runCommand() *cobra.Command {
 			}
 			if os.Getenv("GOMEMLIMIT") == "" {
 				debug.SetMemoryLimit(memoryLimit + int64(len(workers)-1)*(4<<20))
+			}
+			// --once often runs beside the process that has the port.
+			if d.Config.Listen != "" && !once {
+				stop, err := web.Serve(ctx, d, workers, version())
+				if err != nil {
+					return err
+				}
+				defer stop()
 			}
 			return d.Run(ctx, workers)
 		}),

@@ -22,11 +22,11 @@ func (a *app) statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show each table's mode, state and lag",
 		Args:  cobra.NoArgs,
-		RunE: a.deployed(func(ctx context.Context, d *deployment.Deployment, selected []deployment.Selected) error {
+		RunE: a.deployed(func(ctx context.Context, d *deployment.Deployment, _ []deployment.Selected) error {
 			if err := d.Config.RequireDestination(); err != nil {
 				return err
 			}
-			monitor := status.NewMonitor(selected)
+			monitor := status.NewMonitor(d.Sources)
 			monitor.Refresh(ctx)
 			sources, show := monitor.Report(), printStatus
 			if asJSON {

@@ -46,8 +46,8 @@ func (r reading) unstarted() bool { return r.err == nil && r.Source.Version == 0
 
 func (r reading) pipeline(destination string, seen sighting) Pipeline {
 	p := Pipeline{
-		Destination: destination, Started: r.Source.Version != 0, Owner: r.owner, Trouble: r.Trouble, Atomic: r.Source.Atomic,
-		Streams: r.streams(seen.retained[destination]), Tables: []Table{},
+		Destination: destination, Time: r.at.UTC(), Started: r.Source.Version != 0, Owner: r.owner, Trouble: r.Trouble,
+		Atomic: r.Source.Atomic, Streams: r.streams(seen.retained[destination]), Tables: []Table{},
 	}
 	if r.err != nil {
 		p.Error = r.err.Error()

@@ -24,10 +24,10 @@ const (
 type Monitor struct{ watches []*watch }
 
 // NewMonitor returns a Monitor that has read nothing yet.
-func NewMonitor(selected []deployment.Selected) *Monitor {
+func NewMonitor(sources []*deployment.Source) *Monitor {
 	m := new(Monitor)
-	for _, s := range selected {
-		m.watches = append(m.watches, &watch{source: s.Source, readings: make([]reading, len(s.Destinations))})
+	for _, s := range sources {
+		m.watches = append(m.watches, &watch{source: s, readings: make([]reading, len(s.Destinations))})
 	}
 	return m
 }

@@ -35,6 +35,8 @@ type Pipeline struct {
 	Destination string `json:"destination"`
 	// Error is why the checkpoint could not be read. The rest is then as it was last read, if ever.
 	Error string `json:"error,omitempty"`
+	// Time is when the checkpoint was asked for, which is the moment that lags refer to.
+	Time time.Time `json:"time,omitzero"`
 	// Started reports that there is a checkpoint.
 	Started bool `json:"started"`
 	// Owner is the process that holds the lease, if one does.

@@ -1,0 +1,151 @@
+package web
+
+import (
+	"log/slog"
+	"net/http"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/rowtide/rowtide/internal/pipeline"
+	"github.com/rowtide/rowtide/internal/status"
+)
+
+type metric struct {
+	desc *prometheus.Desc
+	kind prometheus.ValueType
+}
+
+func gauge(name, help string, labels ...string) metric {
+	return metric{prometheus.NewDesc("rowtide_"+name, help, labels, nil), prometheus.GaugeValue}
+}
+
+func counter(name, help string, labels ...string) metric {
+	return metric{gauge(name+"_total", help, labels...).desc, prometheus.CounterValue}
+}
+
+var (
+	buildInfo = gauge("build_info", "Always 1.", "version", "deployment")
+
+	role    = gauge("role", "1 for this process's role in the pipeline.", "source", "destination", "role")
+	retries = counter("retries", "Failures that this process has retried.", "source", "destination")
+	written = counter("written_changes", "Changes and copied rows that this process has written.", "source", "destination")
+
+	sourceUp      = gauge("source_up", "1 if the source answered when it was last examined.", "source")
+	destinationUp = gauge("destination_up", "1 if the checkpoint could last be read.", "source", "destination")
+	leaseHeld     = gauge("lease_held", "1 if some process holds the lease.", "source", "destination")
+	lag           = gauge("lag_seconds", "The greatest lag among the tables.", "source", "destination")
+	captured      = counter("captured_changes", "Changes that the mode has delivered to any process.", "source", "destination", "mode")
+	retained      = gauge("retained_bytes", "WAL or changelog that the source keeps for the mode.", "source", "destination", "mode")
+
+	tableState  = gauge("table_state", "1 for the table's state.", "source", "destination", "table", "state")
+	tableInfo   = gauge("table_info", "Always 1.", "source", "destination", "table", "mode")
+	tableLag    = gauge("table_lag_seconds", "Time since the moment up to which the table's changes are stored.", "source", "destination", "table")
+	parked      = gauge("table_parked_rows", "Rows that MongoDB refused.", "source", "destination", "table")
+	gaps        = counter("table_gaps", "Times that capture was found broken.", "source", "destination", "table")
+	drift       = gauge("table_drift_rows", "Rows that the last reconcile repaired.", "source", "destination", "table")
+	reconciled  = gauge("table_reconciled_timestamp_seconds", "When the last reconcile finished.", "source", "destination", "table")
+	scannedRows = gauge("table_progress_rows", "Rows that the running copy or reconcile has read.", "source", "destination", "table")
+	timeLeft    = gauge("table_progress_remaining_seconds", "Estimated time until that has read all rows.", "source", "destination", "table")
+)
+
+func (s *server) metrics() http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(s, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+		ErrorHandling: promhttp.ContinueOnError, ErrorLog: slog.NewLogLogger(s.deployment.Logger.Handler(), slog.LevelWarn),
+	})
+}
+
+// Describe announces nothing, as the set of series changes with the tables.
+func (*server) Describe(chan<- *prometheus.Desc) {}
+
+func (s *server) Collect(out chan<- prometheus.Metric) {
+	all := series{out: out}
+	all.put(buildInfo, 1, s.version, s.deployment.Config.Deployment)
+	for _, w := range s.workers {
+		own, condition := all.with(w.Source.Config.Name, w.Destination.Name), w.Condition()
+		for _, r := range []pipeline.Role{pipeline.Starting, pipeline.Owner, pipeline.Standby, pipeline.Retrying, pipeline.Stopped} {
+			own.flag(role, condition.Role == r, string(r))
+		}
+		own.put(retries, float64(condition.Retries))
+		own.put(written, float64(condition.Changes))
+	}
+	for _, source := range s.monitor.Report() {
+		if source.SourceError != "" || source.RetainedBytes != nil {
+			all.flag(sourceUp, source.SourceError == "", source.Name)
+		}
+		for _, p := range source.Pipelines() {
+			if !p.Time.IsZero() {
+				all.with(source.Name, p.Destination).pipeline(p)
+			}
+		}
+	}
+}
+
+// series writes samples that share their first labels.
+type series struct {
+	out    chan<- prometheus.Metric
+	labels []string
+}
+
+func (s series) with(labels ...string) series { return series{s.out, slices.Concat(s.labels, labels)} }
+
+func (s series) put(m metric, value float64, labels ...string) {
+	sample, err := prometheus.NewConstMetric(m.desc, m.kind, value, s.with(labels...).labels...)
+	if err != nil {
+		sample = prometheus.NewInvalidMetric(m.desc, err)
+	}
+	s.out <- sample
+}
+
+func (s series) flag(m metric, set bool, labels ...string) {
+	if set {
+		s.put(m, 1, labels...)
+	} else {
+		s.put(m, 0, labels...)
+	}
+}
+
+func (s series) pipeline(p status.Pipeline) {
+	s.flag(destinationUp, p.Error == "")
+	s.flag(leaseHeld, p.Owner != "")
+	if p.Lag != nil {
+		s.put(lag, *p.Lag)
+	}
+	for _, stream := range p.Streams {
+		s.put(captured, float64(stream.Changes), stream.Mode)
+		if stream.RetainedBytes != nil {
+			s.put(retained, float64(*stream.RetainedBytes), stream.Mode)
+		}
+	}
+	for _, t := range p.Tables {
+		if !t.Gone {
+			s.with(t.Table).table(t)
+		}
+	}
+}
+
+func (s series) table(t status.Table) {
+	for _, state := range []status.State{status.Copying, status.Streaming, status.Reconciling, status.Stopped} {
+		s.flag(tableState, t.State == state, string(state))
+	}
+	s.put(tableInfo, 1, t.Mode)
+	s.put(parked, float64(t.Parked))
+	s.put(gaps, float64(t.Gaps))
+	if t.Lag != nil {
+		s.put(tableLag, *t.Lag)
+	}
+	if r := t.Reconciled; r != nil {
+		s.put(drift, float64(r.Drift))
+		s.put(reconciled, float64(r.Time.Unix()))
+	}
+	if p := t.Progress; p != nil {
+		s.put(scannedRows, float64(p.Rows))
+		if p.SecondsLeft != nil {
+			s.put(timeLeft, *p.SecondsLeft)
+		}
+	}
+}
