@@ -51,7 +51,7 @@ func newSite(t *testing.T, server *testserver.Mongo) *site {
 	db := server.NewDatabase(t)
 	state := server.Client.Database(db.Name() + "_state")
 	return &site{T: t, server: server, db: db, state: state, options: mongodb.Options{
-		URL: server.URL, StateDatabase: state.Name(), Lease: time.Minute, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		URL: server.URL, StateDatabase: state.Name(), Lease: time.Hour, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}}
 }
 

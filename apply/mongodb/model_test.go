@@ -114,7 +114,7 @@ func (c *scenario) play(sink *mongodb.Sink, rounds int) {
 			}
 		}
 		for _, batch := range batches {
-			if c.unique && c.random.IntN(3) == 0 {
+			if !slices.ContainsFunc(c.tables, func(t *table) bool { return t.Table.Key == nil }) && c.random.IntN(3) == 0 {
 				w = c.interrupt(sink, w, batch)
 			}
 			c.write(w, batch)
