@@ -13,6 +13,7 @@ import (
 	"github.com/rowtide/rowtide/internal/pg"
 	"github.com/rowtide/rowtide/internal/record"
 	"github.com/rowtide/rowtide/internal/source"
+	"github.com/rowtide/rowtide/internal/state"
 )
 
 // Tail prints the changes from now on, until ctx ends. It uses what is installed
@@ -36,6 +37,9 @@ type tail struct {
 	wal2json bool
 	size     int
 	out      io.Writer
+	db       *source.Source
+	// known has each table as it was last followed.
+	known map[capture.Name]*state.Table
 	// turn is held while a line is unfinished, and guards positions.
 	turn      *sync.Mutex
 	positions map[string]capture.Position
@@ -47,6 +51,7 @@ func (t *tail) run(ctx context.Context) error {
 		return err
 	}
 	defer db.Close()
+	t.db, t.known = db, map[capture.Name]*state.Table{}
 	for {
 		if err := t.followAll(ctx, db); !errors.Is(err, capture.ErrChanged) {
 			return err
@@ -58,6 +63,10 @@ func (t *tail) followAll(ctx context.Context, db *source.Source) error {
 	tables, unmatched, err := t.tables(ctx, db)
 	if err != nil {
 		return err
+	}
+	for _, table := range tables {
+		table.GuardHidden(t.known[table.Name()])
+		t.known[table.Name()] = &state.Table{Shape: table.Shape}
 	}
 	consumer := t.readers()[0].Consumer
 	consumer.Transient = true
@@ -119,11 +128,9 @@ func (t *tail) follow(ctx context.Context, mode string, stream capture.Stream, l
 		for _, stale := range batch.Stale {
 			t.Logger.Warn("some changes cannot be shown", "table", stale.Table.String(), "cause", stale.Reason)
 		}
-		var shaped []capture.Change
-		for _, c := range batch.Changes {
-			if shaped, err = tables[c.Table].Shaper.Apply(shaped, c); err != nil {
-				return err
-			}
+		shaped, err := t.shape(ctx, batch.Changes, tables)
+		if err != nil {
+			return err
 		}
 		if text, err = encode(text[:0], shaped, batch.Partial); err != nil {
 			return err
@@ -144,6 +151,35 @@ func (t *tail) follow(ctx context.Context, mode string, stream capture.Stream, l
 			t.turn.Unlock()
 		}
 	}
+}
+
+// shape applies the tables' settings. As in the archive, a row that they cannot
+// judge without a value that was not sent is read again.
+func (t *tail) shape(ctx context.Context, changes []capture.Change, tables map[*capture.Table]*source.Table) (shaped []capture.Change, err error) {
+	incomplete := map[*capture.Table][]capture.Row{}
+	for _, c := range changes {
+		if c.Op == capture.Update && !c.New.Whole() && tables[c.Table].Shaper.NeedsWhole() {
+			incomplete[c.Table] = append(incomplete[c.Table], c.New)
+		}
+	}
+	for table, keys := range incomplete {
+		for len(keys) > 0 {
+			err := pg.Patiently(ctx, func() error {
+				found, n, err := pg.Refresh(ctx, t.db.Pool, table, keys, t.size)
+				if err == nil {
+					changes, keys = append(changes, found...), keys[n:]
+				}
+				return err
+			})
+			if err != nil {
+				return nil, err
+			}
+		}
+	}
+	for i := 0; i < len(changes) && err == nil; i++ {
+		shaped, err = tables[changes[i].Table].Shaper.Apply(shaped, changes[i])
+	}
+	return shaped, err
 }
 
 func (t *tail) encoder() func(dst []byte, changes []capture.Change, partial bool) ([]byte, error) {

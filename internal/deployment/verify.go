@@ -68,7 +68,8 @@ func (d *Deployment) Verify(ctx context.Context, selected []Selected) ([]Verific
 			return err
 		}
 		for _, t := range tables {
-			if stored := known.Tables[t.Name()]; stored != nil && stored.Pending(state.Repair) {
+			stored := known.Tables[t.Name()]
+			if t.GuardHidden(stored); stored != nil && stored.Pending(state.Repair) {
 				s.Logger.Warn("the table is still being copied or repaired", "table", t.Name().String())
 			}
 			result, err := s.verify(ctx, db.Reader(t, size))
