@@ -108,7 +108,11 @@ func (d *Deployment) Run(ctx context.Context, workers []*Worker) error {
 	sharing, stopSharing := context.WithCancel(ctx)
 	var sharer sync.WaitGroup
 	if d.mongo != nil && workers[0].Goal == nil {
-		sharer.Go(func() { d.mongo.Share(sharing, len(d.Sources)) })
+		// Sharing writes to the target, which a refused start must not.
+		share := sync.OnceFunc(func() { sharer.Go(func() { d.mongo.Share(sharing, len(d.Sources)) }) })
+		for _, w := range workers {
+			w.Checked = share
+		}
 	}
 	err := each(workers, func(w *Worker) (err error) {
 		if w.Outcome, err = w.Pipeline.Run(ctx); w.errand != nil {

@@ -24,6 +24,10 @@ const ApplicationName = "rowtide"
 // ormScheme matches the schemes of JDBC and SQLAlchemy as well as libpq's own.
 var ormScheme = regexp.MustCompile(`(?i)^(jdbc:)?postgres(ql)?(\+\w+)?://`)
 
+// urlOrKeywords matches the start of either form. The parser would take any other
+// text with an = for one keyword, and connect to the default server.
+var urlOrKeywords = regexp.MustCompile(`^(postgres://|\w+\s*=)`)
+
 // splitPassword matches a password with a bare / or ?, part of which would be
 // taken for the port and the database, and shown in errors.
 var splitPassword = regexp.MustCompile(`^postgres://[^@/?]*:[^@/?]*[/?][^=@]*@`)
@@ -40,7 +44,7 @@ var clientParameters = []string{
 func ParseURL(url string) (*pgxpool.Config, error) {
 	url = ormScheme.ReplaceAllString(strings.TrimSpace(strings.TrimPrefix(url, "\ufeff")), "postgres://")
 	config, err := pgxpool.ParseConfig(url)
-	if err != nil || splitPassword.MatchString(url) {
+	if err != nil || !urlOrKeywords.MatchString(url) || splitPassword.MatchString(url) {
 		// The parser's message quotes the URL, and cannot always find the password in it.
 		return nil, fault.Usagef("the PostgreSQL URL cannot be read: write postgres://user:password@host:port/database, " +
 			"with special characters in the password percent-encoded, and check its sslmode and any certificate files it names")

@@ -62,6 +62,8 @@ type Options struct {
 	Delegate func(context.Context) (*Outcome, error)
 	// Validate, if set, can refuse the destination before anything is changed.
 	Validate func(context.Context) error
+	// Checked, if set, is called before each try for the lease, once Check has passed.
+	Checked func()
 	// Progress, if set, follows each table's copy.
 	Progress func(table capture.Name, rows, estimate int64, finished bool)
 	Logger   *slog.Logger
@@ -204,6 +206,9 @@ var errLeaseLost = errors.New("the lease was lost")
 func (p *Pipeline) attempt(ctx context.Context) (*Outcome, error) {
 	if err := p.Check(ctx); err != nil {
 		return nil, err
+	}
+	if p.Checked != nil {
+		p.Checked()
 	}
 	for {
 		writer, err := p.Sink.Acquire(ctx)

@@ -109,7 +109,7 @@ func TestInitWritesAFileThatRuns(t *testing.T) {
 
 func TestCommandLine(t *testing.T) {
 	t.Parallel()
-	r, dir := &scenario.Rig{T: t}, t.TempDir()
+	r, dir := &scenario.Rig{T: t, Env: []string{"PGHOST=" + t.TempDir()}}, t.TempDir()
 	printed(t, expectIn(r, dir, 0, "version"), `^rowtide \S+ go`)
 	printed(t, expectIn(r, dir, 0, "--help"), `migrate`)
 	for args, message := range map[string]string{
@@ -118,7 +118,7 @@ func TestCommandLine(t *testing.T) {
 		"run extra":                      "extra",
 		"run":                            "rowtide init",
 		"run --config absent.yaml":       "absent.yaml",
-		"run --target mongodb://x":       "--source",
+		"run --target mongodb://":        "--source",
 		"run --log-level loud":           "--log-level",
 		"migrate":                        "subcommand",
 		"migrate sideways":               "sideways",

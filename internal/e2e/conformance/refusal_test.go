@@ -28,8 +28,10 @@ func TestBadSettingsChangeNothing(t *testing.T) {
 	t.Parallel()
 	good := scenario.New(t, "auto")
 	good.CreateTables(5)
-	dead := testserver.NewProxy(t, good.DB.Server.Addr)
+	good.Env = []string{"PGHOST=" + t.TempDir()} // a misread URL must find no server of this machine
+	dead, deadTarget := testserver.NewProxy(t, good.DB.Server.Addr), testserver.NewProxy(t, good.Mongo.Addr)
 	dead.Cut()
+	deadTarget.Cut()
 	source := func(old, by string) func(*scenario.Rig) {
 		return func(r *scenario.Rig) { r.SourceURL = strings.Replace(r.SourceURL, old, by, 1) }
 	}
@@ -42,12 +44,13 @@ func TestBadSettingsChangeNothing(t *testing.T) {
 		says   []string
 	}{
 		{"source of another kind", source("postgres", "mysql"), 2, "", []string{"postgres://"}},
+		{"source without a scheme", source("postgres://", ""), 2, "", []string{"postgres://"}},
 		{"unescaped password", source(testserver.Password, testserver.Password+"/%"), 2, "", []string{"percent-encoded"}},
 		{"wrong password", source(testserver.Password, testserver.Password+"x"), 1, "", []string{"shop", "password"}},
 		{"wrong database", source("/"+good.DB.Name+"?", "/absent?"), 1, "", []string{"shop", `"absent" does not exist`}},
 		{"source down", source(good.DB.Server.Addr, dead.Addr), 1, "--once", []string{"shop", "cannot reach", dead.Addr}},
 		{"target of another kind", func(r *scenario.Rig) { r.TargetURL = r.SourceURL }, 2, "", []string{"mongodb://"}},
-		{"target down", func(r *scenario.Rig) { r.TargetURL = dead.URL(r.TargetURL) + "&serverSelectionTimeoutMS=500" }, 1, "--once", []string{"MongoDB", dead.Addr}},
+		{"target down", func(r *scenario.Rig) { r.TargetURL = deadTarget.URL(r.TargetURL) + "&serverSelectionTimeoutMS=500" }, 1, "--once", []string{"MongoDB", deadTarget.Addr}},
 		{"wrong target password", func(r *scenario.Rig) { r.TargetURL = r.Mongo.UserURL("nobody") }, 1, "", []string{"MongoDB", "password"}},
 		{"wrong admin password", yaml("admin_url: " + strings.Replace(good.SourceURL, testserver.Password, "x", 1)), 1, "", []string{"admin_url", "password"}},
 		{"unknown key", yaml("inclde: [items]"), 2, "", []string{"inclde", "6"}},
