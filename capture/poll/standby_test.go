@@ -1,7 +1,7 @@
 package poll
 
 import (
-	"fmt"
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -28,7 +28,7 @@ func TestStandby(t *testing.T) {
 			conn := testserver.Connect(t, replica.SuperURL)
 			defer func() { _ = conn.Close(t.Context()) }()
 			if err := conn.QueryRow(t.Context(), "SELECT "+condition).Scan(&ok); err != nil || !ok {
-				return fmt.Errorf("not yet (%v)", err)
+				return errors.Join(errors.New("not yet"), err)
 			}
 			return nil
 		})

@@ -10,6 +10,7 @@ import (
 	"github.com/rowtide/rowtide/capture/catalog"
 	"github.com/rowtide/rowtide/internal/fault"
 	"github.com/rowtide/rowtide/internal/pg"
+	"github.com/rowtide/rowtide/internal/testserver"
 )
 
 // lookup shows the row, or "gone", for each value of a one-column key.
@@ -37,8 +38,11 @@ func (f *fixture) lookup(table *capture.Table, texts ...string) string {
 func TestKeysOfAnyType(t *testing.T) {
 	f := newFixture(t, `CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext; CREATE EXTENSION ltree SCHEMA ext; CREATE EXTENSION hstore SCHEMA ext;
 		CREATE TYPE mood AS ENUM ('z', 'm', 'a'); CREATE DOMAIN feeling AS mood; CREATE DOMAIN positive AS int CHECK (VALUE > 0);
-		CREATE TYPE pair AS (a int, b text); CREATE DOMAIN list AS int[];
-		CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)`)
+		CREATE TYPE pair AS (a int, b text); CREATE DOMAIN list AS int[]`)
+	icu := testserver.Scalar[bool](t, f.db, "SELECT EXISTS (SELECT FROM pg_collation WHERE collprovider = 'i')")
+	if icu {
+		f.db.Exec(t, "CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+	}
 	const texts = `'a' 'B' 'c' 'D' '' 'NULL' 'x,y' '"\{' 'é'`
 	n, owner := 0, f.db.Connect(t)
 	for typeName, values := range map[string]string{
@@ -55,6 +59,10 @@ func TestKeysOfAnyType(t *testing.T) {
 		"jsonb": `'{"a":1}' 'null' '[1]' '"x"'`, "json": `'{"a":1}' 'null' '[1]'`, "point": "'(1,2)' '(1,3)' '(0,9)'",
 		"box": "'(1,1),(0,0)' '(2,2),(1,1)' '(3,3),(0,0)'", "regclass": "'pg_class' 'pair' 'pg_type'",
 	} {
+		if !icu && strings.Contains(typeName, "COLLATE") {
+			t.Logf("not tried, as this server was built without ICU: %s", typeName)
+			continue
+		}
 		n++
 		name, list := fmt.Sprint("t", n), strings.Fields(values)
 		_, err := owner.Exec(t.Context(), fmt.Sprintf("CREATE TABLE %[1]s (k %[2]s, n int DEFAULT 1); INSERT INTO %[1]s VALUES (%[3]s)",
