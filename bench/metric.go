@@ -1,0 +1,59 @@
+package main
+
+import (
+	"math"
+	"strconv"
+)
+
+// A metric is one kind of figure.
+type metric struct {
+	measure, name, title string
+	// headline metrics are printed after each run, and charted.
+	headline bool
+}
+
+var (
+	copyRate   = &metric{measureCopy, "copy_rows_per_s", "Rows copied a second", true}
+	copyCPU    = &metric{measureCopy, "copy_cpu_s", "CPU, s", false}
+	copyMemory = &metric{measureCopy, "copy_peak_mb", "Peak memory, MB", false}
+
+	appRate    = &metric{measureApp, "app_tps", "Application's transactions a second", true}
+	appLatency = &metric{measureApp, "app_latency_ms", "Mean latency, ms", false}
+	walBytes   = &metric{measureApp, "wal_bytes_per_change", "WAL bytes a change", false}
+	logBytes   = &metric{measureApp, "changelog_bytes_per_change", "Changelog bytes a change", false}
+
+	drainChanges = &metric{measureDrain, "drain_changes_per_s", "Changes covered a second", true}
+	drainRows    = &metric{measureDrain, "drain_rows_per_s", "Rows delivered a second", false}
+	drainSeconds = &metric{measureDrain, "drain_s", "Time, s", false}
+	drainCPU     = &metric{measureDrain, "drain_cpu_s", "CPU, s", false}
+	drainMemory  = &metric{measureDrain, "drain_peak_mb", "Peak memory, MB", false}
+
+	lagP50    = &metric{measureLag, "lag_p50_ms", "Lag p50, ms", false}
+	lagP99    = &metric{measureLag, "lag_p99_ms", "Lag p99, ms", true}
+	lagRate   = &metric{measureLag, "lag_tps", "Transactions a second reached", false}
+	lagCPU    = &metric{measureLag, "lag_cpu_percent", "CPU, % of a core", false}
+	lagMemory = &metric{measureLag, "lag_peak_mb", "Peak memory, MB", false}
+
+	allocsPerRow = &metric{measureAllocs, "allocs_per_row", "Allocations a row", true}
+
+	metrics = []*metric{
+		copyRate, copyCPU, copyMemory, appRate, appLatency, walBytes, logBytes,
+		drainChanges, drainRows, drainSeconds, drainCPU, drainMemory, lagP50, lagP99, lagRate, lagCPU, lagMemory, allocsPerRow,
+	}
+)
+
+// number shows three digits, or all those before the point.
+func number(value float64) string {
+	if value >= 99.5 {
+		return grouped(int(math.Round(value)))
+	}
+	return strconv.FormatFloat(value, 'g', 3, 64)
+}
+
+func grouped(n int) string {
+	text := strconv.Itoa(n)
+	for i := len(text) - 3; i > 0; i -= 3 {
+		text = text[:i] + "," + text[i:]
+	}
+	return text
+}

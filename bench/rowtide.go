@@ -1,0 +1,143 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"github.com/rowtide/rowtide/bench/observe"
+	"github.com/rowtide/rowtide/internal/testserver"
+)
+
+const configTemplate = `deployment: %[1]s
+target:
+  url: ${BENCH_TARGET}
+  state_database: %[2]s_state
+sources:
+  - name: bench
+    url: ${BENCH_SOURCE}
+    database: %[2]s
+    mode: %[3]s
+    poll: {install: %[4]t, every: %[5]s}
+`
+
+func (t *trial) runRowtide(ctx context.Context) error {
+	if err := t.install(ctx); err != nil {
+		return err
+	}
+	copied, err := t.catchUp(ctx)
+	if err != nil {
+		return err
+	}
+	if t.takes(measureCopy) {
+		t.note(copyRate, float64(t.workload.rows)/copied.took.Seconds())
+		t.note(copyCPU, copied.CPU.Seconds())
+		t.note(copyMemory, megabytes(copied.PeakRSS))
+	}
+	if t.takes(measureApp) || t.takes(measureDrain) {
+		changes, err := t.makeBacklog(ctx)
+		if err != nil {
+			return err
+		}
+		drained, err := t.catchUp(ctx)
+		if err != nil {
+			return err
+		}
+		t.noteDrain(changes, drained.rows, drained.took)
+		t.note(drainCPU, drained.CPU.Seconds())
+		t.note(drainMemory, megabytes(drained.PeakRSS))
+	}
+	if t.takes(measureLag) {
+		if err := t.follow(ctx); err != nil {
+			return err
+		}
+	}
+	return t.requireEqual(ctx)
+}
+
+func (t *trial) configPath() string { return filepath.Join(t.lab.dir, "rowtide.yaml") }
+
+func (t *trial) install(ctx context.Context) error {
+	t.undo.add(t.lab.mongo.Database(t.source.name + "_state").Drop)
+	config := fmt.Sprintf(configTemplate, t.lab.id, t.source.name, t.contender, t.contender == poll, t.lab.every)
+	if err := os.WriteFile(t.configPath(), []byte(config), 0o600); err != nil {
+		return err
+	}
+	if t.contender == poll {
+		// poll.install adds the index and the trigger. Left to add the column too, it would leave the rows
+		// with no stamp, which is not how a polled table looks for long.
+		for _, table := range t.tables() {
+			sql := fmt.Sprintf("ALTER TABLE %[1]s ADD updated_at timestamptz NOT NULL DEFAULT '2020-01-01'; ANALYZE %[1]s (updated_at)", table.name)
+			if _, err := t.source.conn.Exec(ctx, sql); err != nil {
+				return err
+			}
+		}
+	}
+	_, err := t.finishRowtide(ctx, "migrate", "up")
+	return err
+}
+
+func (t *trial) startRowtide(args ...string) (*testserver.Process, error) {
+	cmd := exec.Command(t.lab.rowtide, append(args, "--config", t.configPath(), "--log-format", "json")...)
+	cmd.Env = append(os.Environ(), "BENCH_SOURCE="+t.source.url, "BENCH_TARGET="+t.lab.mongoURL)
+	return testserver.StartProcess(cmd)
+}
+
+func (t *trial) finishRowtide(ctx context.Context, args ...string) (*testserver.Process, error) {
+	process, err := t.startRowtide(args...)
+	if err != nil {
+		return nil, err
+	}
+	return process, observe.Finish(ctx, "rowtide "+args[0], process)
+}
+
+// delivery is the work of one `run --once`.
+type delivery struct {
+	testserver.Usage
+	rows float64
+	// took runs from the end of start-up to the last write of a row. It leaves out what --once does after
+	// that to be sure that it has finished, such as poll mode's search for deletes.
+	took time.Duration
+}
+
+func (t *trial) catchUp(ctx context.Context) (delivery, error) {
+	mark, err := markOplog(ctx, t.lab.mongo)
+	if err != nil {
+		return delivery{}, err
+	}
+	process, err := t.finishRowtide(ctx, "run", "--once")
+	if err != nil {
+		return delivery{}, err
+	}
+	started := observe.Events(process, "following")
+	if len(started) == 0 {
+		return delivery{}, errors.New(`rowtide did not log "following", which starts the clock`)
+	}
+	rows, last, err := mark.writesSince(ctx, t.target)
+	return delivery{Usage: process.Usage(), rows: float64(rows), took: max(time.Millisecond, last.Sub(started[0].Time))}, err
+}
+
+func (t *trial) follow(ctx context.Context) error {
+	began := time.Now()
+	process, err := t.startRowtide("run")
+	if err != nil {
+		return err
+	}
+	err = observe.While(ctx, "rowtide run", process, func(ctx context.Context) error {
+		return t.measureLag(ctx, observe.Probe{Source: t.source.conn, Visible: observe.InMongo(t.target)})
+	})
+	if err != nil {
+		return err
+	}
+	used := process.Usage()
+	t.note(lagCPU, 100*used.CPU.Seconds()/time.Since(began).Seconds())
+	t.note(lagMemory, megabytes(used.PeakRSS))
+	_, err = t.finishRowtide(ctx, "run", "--once")
+	return err
+}
+
+func megabytes(bytes int64) float64 { return float64(bytes) / 1e6 }

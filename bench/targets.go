@@ -1,0 +1,108 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+)
+
+// verdict sets a figure against its target.
+type verdict struct {
+	Measure string `json:"measure"`
+	Target  string `json:"target"`
+	Reached string `json:"reached"`
+	Outcome string `json:"outcome"`
+}
+
+const (
+	met         = "met"
+	notMet      = "not met"
+	notMeasured = "not measured"
+
+	memoryTargetMB = 128
+	// The targets are set for these sizes.
+	targetRows, targetBulk, targetRate = 1_000_000, 2_000_000, 500
+)
+
+func (r *results) judge() (all []verdict) {
+	fullRows := r.Sizes.Rows >= targetRows
+	for _, mode := range []string{logical, trigger} {
+		all = append(all, r.atLeast("TPC-B backlog, "+mode, tpcb, mode, drainChanges, 40, perChange))
+	}
+	for _, mode := range modeNames {
+		all = append(all, r.atLeast("Random updates, "+mode, updates, mode, drainChanges, 0.7, ceiling).sized(fullRows))
+	}
+	for _, mode := range modeNames {
+		all = append(all,
+			r.atLeast("First copy, "+mode, updates, mode, copyRate, 1.5, mongoimport).sized(fullRows),
+			r.atLeast("First copy, "+mode, updates, mode, copyRate, 0.75, ceiling).sized(fullRows))
+	}
+	return append(all,
+		r.lagAtMost(logical, 100), r.lagAtMost(trigger, 150), r.lagAtMost(poll, r.PollEveryMS+200),
+		r.atLeast("Application's TPC-B rate, trigger", tpcb, trigger, appRate, 0.7, noCapture),
+		r.atLeast("Application's TPC-B rate, trigger", tpcb, trigger, appRate, 1, textbook),
+		r.atLeast("Application's rate on 19 kB rows, trigger", wide, trigger, appRate, 5, textbook),
+		r.memoryAtMost("Peak memory, every run", workloadNames()...).sized(fullRows),
+		r.memoryAtMost("Peak memory, two million rows in one transaction", bulk).sized(r.Sizes.Bulk >= targetBulk),
+		r.memoryAtMost("Peak memory, ten times the rows", tenfold).sized(fullRows),
+		atMost("Decoding and converting a pgbench row", r.find(goBenchmark, "rowtide", allocsPerRow), 1, "allocations"))
+}
+
+// atLeast compares a mode's median with a baseline's.
+func (r *results) atLeast(measure, workload, mode string, m *metric, factor float64, baseline string) verdict {
+	v := verdict{Measure: measure, Target: fmt.Sprintf("%g × %s", factor, baseline), Outcome: notMeasured}
+	ours, theirs := r.find(workload, mode, m), r.find(workload, baseline, m)
+	if ours == nil || theirs == nil {
+		return v
+	}
+	ratio := ours.Median / theirs.Median
+	v.Reached, v.Outcome = fmt.Sprintf("%s × (%s to %s a second)", number(ratio), number(ours.Median), number(theirs.Median)), outcome(ratio >= factor)
+	return v
+}
+
+func atMost(measure string, f *figure, limit float64, unit string) verdict {
+	v := verdict{Measure: measure, Target: "at most " + number(limit) + " " + unit, Outcome: notMeasured}
+	if f != nil {
+		v.Reached, v.Outcome = number(f.Median)+" "+unit, outcome(f.Median <= limit)
+	}
+	return v
+}
+
+// lagAtMost is not met by a run in which pgbench fell well short of its rate.
+func (r *results) lagAtMost(mode string, limitMS float64) verdict {
+	v := atMost("Lag p99 at 500 TPC-B transactions a second, "+mode, r.find(tpcb, mode, lagP99), limitMS, "ms")
+	if rate := r.find(tpcb, mode, lagRate); rate != nil && rate.Median < 0.9*float64(r.Sizes.Rate) {
+		v.Reached, v.Outcome = v.Reached+", at only "+number(rate.Median)+" a second", notMet
+	}
+	return v.sized(r.Sizes.Rate >= targetRate)
+}
+
+// memoryAtMost judges the highest peak of any mode in any round.
+func (r *results) memoryAtMost(measure string, workloads ...string) verdict {
+	var worst *figure
+	for _, f := range r.Figures {
+		isMemory := f.Metric == copyMemory.name || f.Metric == drainMemory.name || f.Metric == lagMemory.name
+		if isMemory && slices.Contains(workloads, f.Workload) && slices.Contains(modeNames, f.Contender) && (worst == nil || f.Max > worst.Max) {
+			worst = f
+		}
+	}
+	if worst == nil {
+		return atMost(measure, nil, memoryTargetMB, "MB")
+	}
+	v := atMost(measure, &figure{Median: worst.Max}, memoryTargetMB, "MB")
+	v.Reached += " (" + worst.Workload + ", " + worst.Contender + ")"
+	return v
+}
+
+func (v verdict) sized(full bool) verdict {
+	if !full && v.Outcome != notMeasured {
+		v.Outcome += ", at a smaller size"
+	}
+	return v
+}
+
+func outcome(reached bool) string {
+	if reached {
+		return met
+	}
+	return notMet
+}
