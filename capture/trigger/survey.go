@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -140,6 +141,15 @@ var plainTypes = []uint32{
 	pgtype.VarcharOID, pgtype.BPCharOID, pgtype.UUIDOID, pgtype.BoolOID,
 }
 
+// steadyKey reports that a key needs no pinned settings, though it may have been
+// retyped to something that is not among the plainTypes.
+func steadyKey(t *capture.Table) bool {
+	return !slices.ContainsFunc(t.Key, func(i int) bool {
+		base := t.Columns[i].Type
+		return !slices.Contains(plainTypes, base.OID) && base.Labels == nil && !strings.HasSuffix(base.Name, ".citext")
+	})
+}
+
 // wanted is the recipe that a table should have.
 func (s *source) wanted(t *capture.Table) (r recipe) {
 	if s.RecordRows(t.Name) {
@@ -169,7 +179,7 @@ func (s *source) logger(t *capture.Table, f family) (found hook, exact bool) {
 			return h, true
 		}
 		orphaned := slices.ContainsFunc(h.Recipe.Key, func(name string) bool { return t.Column(name) < 0 })
-		if found.Recipe == nil && (sameKey && h.Recipe.Pinned || orphaned || len(h.Recipe.Key) == 0) {
+		if found.Recipe == nil && (sameKey && (h.Recipe.Pinned || steadyKey(t)) || orphaned || len(h.Recipe.Key) == 0) {
 			found = h
 		}
 	}
