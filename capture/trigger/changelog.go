@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -66,7 +67,14 @@ type entry struct {
 	nested           bool
 }
 
-const entryColumns = "id, xid, logged_at, relid, recipe, op, old, new, layout::text, nested"
+const (
+	entryColumns = "id, xid, logged_at, relid, recipe, op, old, new, layout::text, nested"
+	blindColumns = "id, xid, logged_at, relid, recipe, op, NULL::text, NULL::text, layout::text, nested"
+)
+
+// errUnconvertible asks for another try with blindColumns. Otherwise one logged
+// row would stop every consumer for good, even after its table was corrected.
+var errUnconvertible = errors.New("the changelog cannot be read as UTF-8")
 
 // unseen selects the entries that the transaction sees and from does not, at a
 // cost that does not depend on what else the changelog holds.
@@ -86,9 +94,9 @@ func unseen(columns string, from, to pg.Snapshot) string {
 
 // openWindow starts the window that ends at the transaction's snapshot. It
 // returns all its entries, or none if they exceed the limit.
-func openWindow(ctx context.Context, tx *pg.Tx, from pg.Snapshot, limit capture.Limit) (w window, entries []entry, whole bool, err error) {
+func openWindow(ctx context.Context, tx *pg.Tx, columns string, from pg.Snapshot, limit capture.Limit) (w window, entries []entry, whole bool, err error) {
 	w = window{To: snapshot{tx.Snapshot}, At: tx.Began}
-	entries, more, err := fetch(ctx, tx, unseen(entryColumns, from, tx.Snapshot), limit)
+	entries, more, err := fetch(ctx, tx, unseen(columns, from, tx.Snapshot), limit)
 	if err != nil {
 		return w, nil, false, err
 	}
@@ -104,10 +112,10 @@ func openWindow(ctx context.Context, tx *pg.Tx, from pg.Snapshot, limit capture.
 }
 
 // page returns the window's next entries.
-func (w window) page(ctx context.Context, tx *pg.Tx, from pg.Snapshot, limit capture.Limit) (entries []entry, more bool, err error) {
+func (w window) page(ctx context.Context, tx *pg.Tx, columns string, from pg.Snapshot, limit capture.Limit) (entries []entry, more bool, err error) {
 	return fetch(ctx, tx, fmt.Sprintf(`SELECT %s FROM rowtide.changelog WHERE id > %d AND id <= %d
 		AND pg_visible_in_snapshot(xid, '%s') AND NOT pg_visible_in_snapshot(xid, '%s') ORDER BY id`,
-		entryColumns, w.After, w.Last, w.To, from), limit)
+		columns, w.After, w.Last, w.To, from), limit)
 }
 
 // postgresEpoch is 2000-01-01 in microseconds, from which binary timestamps count.
@@ -131,5 +139,8 @@ func fetch(ctx context.Context, tx *pg.Tx, sql string, limit capture.Limit) (ent
 		})
 	}
 	_, err = reader.Close()
+	if code := pg.Code(err); code == "22021" || code == "22P05" {
+		err = fmt.Errorf("%w: %w", errUnconvertible, err)
+	}
 	return entries, more, err
 }

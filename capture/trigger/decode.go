@@ -70,7 +70,9 @@ func (st *stream) decode(ctx context.Context, tx *pg.Tx, entries []entry) ([]eve
 				continue
 			}
 			ev := event{entry: e, subject: m.subject, place: i}
-			if err := m.read(&ev, &arena); err != nil {
+			if st.blind && e.op != 'T' {
+				ev.lost = "its changes were logged with or beside bytes that cannot be converted to UTF-8"
+			} else if err := m.read(&ev, &arena); err != nil {
 				return nil, fault.Permanentf("table %s: changelog entry %d cannot be read: %w; delete it from the changelog and run rowtide resync", m.subject.Name, e.id, err)
 			}
 			events = append(events, ev)

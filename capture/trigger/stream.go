@@ -45,6 +45,8 @@ type stream struct {
 	pause    time.Duration
 	// torn reports that the last batch was Partial.
 	torn bool
+	// blind has the next page read without its rows and keys.
+	blind bool
 
 	verified, reportedFull time.Time
 	verifying              time.Duration
@@ -73,6 +75,9 @@ func (st *stream) Read(ctx context.Context, limit capture.Limit) (capture.Batch,
 		switch {
 		case errors.Is(err, errCold):
 			st.pause = 0
+			continue
+		case errors.Is(err, errUnconvertible) && !st.blind:
+			st.pause, st.blind = 0, true
 			continue
 		case errors.Is(err, pg.ErrContended):
 			batch, st.hot, st.pause = capture.Batch{Partial: st.torn}, nil, busyPause
@@ -106,7 +111,7 @@ func (st *stream) step(ctx context.Context, limit capture.Limit) (capture.Batch,
 	if err != nil {
 		return capture.Batch{}, err
 	}
-	p.Partial = !p.whole || p.more
+	p.Partial, st.blind = !p.whole || p.more, false
 	switch {
 	case p.Partial:
 		st.pause = 0
@@ -145,14 +150,18 @@ func (st *stream) readWindow(ctx context.Context, tx *pg.Tx, limit capture.Limit
 	if st.pageSize == 0 {
 		size.Changes = min(limit.Changes, firstPage)
 	}
+	columns := entryColumns
+	if st.blind {
+		columns = blindColumns
+	}
 	var entries []entry
 	if st.at.Window != nil {
 		p.window = *st.at.Window
-	} else if p.window, entries, p.whole, err = openWindow(ctx, tx, from, size); err != nil {
+	} else if p.window, entries, p.whole, err = openWindow(ctx, tx, columns, from, size); err != nil {
 		return p, err
 	}
 	if !p.whole {
-		if entries, p.more, err = p.window.page(ctx, tx, from, size); err != nil {
+		if entries, p.more, err = p.window.page(ctx, tx, columns, from, size); err != nil {
 			return p, err
 		}
 	}

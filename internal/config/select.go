@@ -68,6 +68,9 @@ func (s *Source) Select(all []Relation) (Selection, error) {
 	if p.err != nil {
 		return Selection{}, p.err
 	}
+	if len(chosen) == 0 && len(p.unmatched) == 0 && len(s.exclude) > 0 {
+		p.unmatched = append(p.unmatched, fault.Usagef("exclude leaves no table to capture; narrow it, or widen include"))
+	}
 	selection := Selection{Unmatched: p.unmatched}
 	for name, settings := range chosen {
 		selection.Tables = append(selection.Tables, Selected{name, settings})

@@ -52,7 +52,7 @@ func TestBadSettingsChangeNothing(t *testing.T) {
 		{"target of another kind", func(r *scenario.Rig) { r.TargetURL = r.SourceURL }, 2, "", []string{"mongodb://"}},
 		{"target down", func(r *scenario.Rig) { r.TargetURL = deadTarget.URL(r.TargetURL) + "&serverSelectionTimeoutMS=500" }, 1, "--once", []string{"MongoDB", deadTarget.Addr}},
 		{"wrong target password", func(r *scenario.Rig) { r.TargetURL = r.Mongo.UserURL("nobody") }, 1, "", []string{"MongoDB", "password"}},
-		{"wrong admin password", yaml("admin_url: " + strings.Replace(good.SourceURL, testserver.Password, "x", 1)), 1, "", []string{"admin_url", "password"}},
+		{"wrong admin", yaml("admin_url: " + good.DB.Server.URL("no_admin", good.DB.Name)), 1, "", []string{"no_admin", "password"}},
 		{"unknown key", yaml("inclde: [items]"), 2, "", []string{"inclde", "6"}},
 		{"unknown table", yaml("include: [items, itmes]"), 2, "", []string{"shop", "itmes"}},
 		{"unknown table with settings", yaml("include: [items]\ntables: {public.itmes: {collection: x}}"), 2, "", []string{"shop", "itmes"}},

@@ -4,6 +4,7 @@ package documents_test
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -100,27 +101,29 @@ func documents(r *scenario.Rig, collection string) []bson.Raw {
 }
 
 func sorted(all []bson.Raw) []bson.Raw {
-	slices.SortFunc(all, func(a, b bson.Raw) int { return bytes.Compare(a, b) })
+	// A document starts with its length, and then its _id.
+	slices.SortFunc(all, func(a, b bson.Raw) int { return bytes.Compare(a[4:], b[4:]) })
 	return all
 }
 
 func sameBytes(t testing.TB, what string, got, want []bson.Raw) {
 	t.Helper()
 	if len(got) != len(want) {
-		t.Errorf("%s: %d documents, want %d", what, len(got), len(want))
+		t.Errorf("%s: %d documents, want %d:\n%.2000s\n%.2000s", what, len(got), len(want), fmt.Sprint(got), fmt.Sprint(want))
+		return
 	}
-	report := func(problem string, some, others []bson.Raw) {
-		for _, document := range some {
-			if !slices.ContainsFunc(others, func(other bson.Raw) bool { return bytes.Equal(document, other) }) {
-				t.Errorf("%s: %s %.1500s", what, problem, document)
-				return
+	for i := range got {
+		if bytes.Equal(got[i], want[i]) {
+			continue
+		}
+		t.Errorf("%s: document %s differs", what, got[i].Lookup("_id"))
+		fields, _ := want[i].Elements()
+		for _, field := range fields {
+			if value := got[i].Lookup(field.Key()); !value.Equal(field.Value()) {
+				t.Logf("%s is %.300s, want %.300s", field.Key(), value, field.Value())
 			}
 		}
-	}
-	if !slices.EqualFunc(got, want, func(a, b bson.Raw) bool { return bytes.Equal(a, b) }) {
-		t.Errorf("%s: the documents differ", what)
-		report("unexpected", got, want)
-		report("missing", want, got)
+		return
 	}
 }
 

@@ -2,6 +2,7 @@ package documents_test
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -96,9 +97,9 @@ func TestTypesCreatedWhileRunning(t *testing.T) {
 		r.Run()
 		r.Converges("t")
 		r.Exec(`CREATE TYPE colour AS ENUM ('red'); CREATE TYPE spot AS (c colour, n bigint); CREATE TYPE span AS RANGE (subtype = float8);
-			ALTER TABLE t ADD spots spot[], ADD span span; INSERT INTO t VALUES (2, '{"(red,5)"}', '[1.5,2.5)')`)
+			ALTER TABLE t ADD spots spot[], ADD span span; INSERT INTO t VALUES (2, '{"(red,5)"}', '[1.5,2.5)'); UPDATE t SET spots = '{}' WHERE id = 1`)
 		r.Once()
-		holds(r, "t", `{"_id":1,"id":1,"spots":null,"span":null}`,
+		holds(r, "t", `{"_id":1,"id":1,"spots":[],"span":null}`,
 			`{"_id":2,"id":2,"spots":[{"c":"red","n":{"$numberLong":"5"}}],"span":{"lower":1.5,"upper":2.5,"bounds":"[)"}}`)
 	})
 }
@@ -119,14 +120,17 @@ func TestBytesThatCannotBeConvertedNameTheirTable(t *testing.T) {
 		r.Once()
 		holds(r, "legacy", `{"_id":1,"id":1,"v":"é"}`)
 		r.Exec(`INSERT INTO fine VALUES (1); INSERT INTO legacy VALUES (2, E'caf\xe9')`)
-		r.Says(r.Expect(1, "run", "--once"), "public.legacy", "UTF")
+		refused := r.Expect(1, "run", "--once")
+		r.Says(refused, "public.legacy", "cannot be converted to UTF-8", "correct the value")
 
 		fresh := new(*r)
 		fresh.Mode, fresh.Top, fresh.Target = "poll", "deployment: fresh", r.Mongo.NewDatabase(r.T)
 		r.Says(fresh.Expect(1, "run", "--once"), "public.legacy", "UTF")
 
-		// Correcting the row is enough, although a log still holds the bytes.
 		r.Exec(`UPDATE legacy SET v = 'café' WHERE id = 2`)
+		if r.Mode == "logical" { // PostgreSQL cannot decode past the bytes, so the message says how to skip them
+			r.Exec(regexp.MustCompile(`SELECT pg_replication_slot_advance\(.*\)`).FindString(refused.Output()))
+		}
 		r.Once()
 		r.Equal("fine")
 		holds(r, "legacy", `{"_id":1,"id":1,"v":"é"}`, `{"_id":2,"id":2,"v":"café"}`)
