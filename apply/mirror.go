@@ -37,6 +37,9 @@ type Mismatch struct {
 	Index int
 	// Fields names what differs. It is empty if the row is missing.
 	Fields []string
+	// Ref is set if the row's address is itself at fault, as after a key's change
+	// of type. Writing the row then mends it only after an Eviction.
+	Ref Ref
 }
 
 // Ref is a sink's own address of a stored row.

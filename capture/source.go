@@ -63,6 +63,13 @@ type Stream interface {
 	Close(ctx context.Context) error
 }
 
+// Hurrier is a Stream that may let a table's AsOf trail for minutes to spare the source.
+type Hurrier interface {
+	// Hurry asks for the table's AsOf to pass a moment soon. It does not block and
+	// may be called during Read.
+	Hurry(table Name, moment time.Time)
+}
+
 // ErrChanged is wrapped by the error of a Stream whose tables, or whose objects
 // on the source, are no longer as they were opened. Describe and probe the
 // tables again, then resume from the last Position.

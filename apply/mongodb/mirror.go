@@ -3,6 +3,7 @@ package mongodb
 import (
 	"bytes"
 	"context"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -31,7 +32,7 @@ func (s *Sink) Compare(ctx context.Context, target apply.Target, rows []capture.
 		return nil, err
 	}
 	found := make([]bool, len(rows))
-	differences := map[int][]string{}
+	differences, misplaced := map[int][]string{}, map[int]apply.Ref{}
 	var want []byte
 	err = shape.fetch(ctx, shape.idsOf(rows), nil, func(i int, stored bson.Raw) {
 		var err error
@@ -43,13 +44,16 @@ func (s *Sink) Compare(ctx context.Context, target apply.Target, rows []capture.
 		if !bytes.Equal(want, stored) {
 			differences[i] = append(differences[i], shape.codec.Diff(want, stored)...)
 		}
+		if slices.Contains(differences[i], "_id") {
+			misplaced[i] = appendIDOf(nil, stored)
+		}
 	})
 	if err != nil {
 		return nil, err
 	}
 	for i := range rows {
 		if !found[i] || len(differences[i]) > 0 {
-			mismatches = append(mismatches, apply.Mismatch{Index: i, Fields: differences[i]})
+			mismatches = append(mismatches, apply.Mismatch{Index: i, Fields: differences[i], Ref: misplaced[i]})
 		}
 	}
 	return mismatches, nil

@@ -3,6 +3,7 @@ package poll
 import (
 	"encoding/binary"
 	"hash/fnv"
+	"sync/atomic"
 	"time"
 
 	"github.com/rowtide/rowtide/capture"
@@ -34,6 +35,8 @@ type follower struct {
 	// wanted asks for a pass as soon as the present one, if any, has ended.
 	wanted bool
 	pass   *pass
+	// awaited is the latest moment given to Hurry.
+	awaited atomic.Pointer[time.Time]
 	// turn is the number of its last step among the Stream's.
 	turn int
 	// fruitful reports that the last pass found rows, and scanned that it read a large table whole.
@@ -91,10 +94,12 @@ const mostAhead = 100_000
 
 // request decides, at a round in which the table is due, whether a pass is needed.
 func (f *follower) request(now time.Time, m *mark, counted bool) {
-	switch {
+	switch awaited := f.awaited.Load(); {
 	case f.pass == nil && f.since.quietUntil(m) && !f.foreign():
 		f.since, f.asOf, f.wanted = m, m.clock, false
 	case f.stamp >= 0 && !f.scanned || !counted || f.written != f.counters.written:
+		f.wanted = true
+	case awaited != nil && f.pass == nil && f.asOf.Before(*awaited):
 		f.wanted = true
 	default:
 		// Counters can be late or lost, so they never vouch for a table.

@@ -94,6 +94,14 @@ func (s *stream) Start() capture.Position { return s.start }
 
 func (s *stream) Acknowledge(capture.Position) {}
 
+func (s *stream) Hurry(table capture.Name, moment time.Time) {
+	for _, f := range s.followers {
+		if f.subject.table.Name == table {
+			f.awaited.Store(&moment)
+		}
+	}
+}
+
 func (s *stream) Close(context.Context) error {
 	s.end()
 	s.running.Wait()

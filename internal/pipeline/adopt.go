@@ -23,7 +23,7 @@ func (s *session) adopt(ctx context.Context, plan *plan) error {
 		return err
 	}
 	for i, c := range carried {
-		s.admit(s.known(c.Name()), c, contents[i])
+		s.admit(ctx, s.known(c.Name()), c, contents[i])
 	}
 	s.dismiss(plan)
 	s.announce(carried)
@@ -38,7 +38,7 @@ func (s *session) known(name capture.Name) *state.Table {
 	return s.state.Tables[name]
 }
 
-func (s *session) admit(t *state.Table, c source.Choice, content apply.Content) {
+func (s *session) admit(ctx context.Context, t *state.Table, c source.Choice, content apply.Content) {
 	switch {
 	case content == apply.Unclaimed:
 		t.Task, t.Due, t.Seen = nil, nil, ""
@@ -51,7 +51,11 @@ func (s *session) admit(t *state.Table, c source.Choice, content apply.Content) 
 	case t.Mode == "":
 		t.Rejoin("the table was not followed for a while")
 	default:
-		if why := t.Shape.Outdated(c.Shape, c.Described); why != "" {
+		why := t.Shape.Outdated(c.Shape, c.Described)
+		if why == "" && s.source.MayHoldRows(ctx, c.Shape.LeavesNotIn(t.Shape)) {
+			why = "a partition was added with rows"
+		}
+		if why != "" {
 			s.Logger.Info("the table will be reconciled", "table", t.Name().String(), "cause", why)
 			t.Rejoin(why)
 			if t.Task != nil && (t.Task.Work != state.Copy || !t.Shape.SameOrder(c.Shape)) {

@@ -71,9 +71,10 @@ func (j *job) mendKeyed(ctx context.Context) error {
 		var keys []capture.Row
 		var foreign []apply.Ref
 		for _, d := range differences {
-			if d.Key == nil {
+			if d.Ref != nil {
 				foreign = append(foreign, d.Ref)
-			} else {
+			}
+			if d.Key != nil {
 				keys = append(keys, d.Key)
 			}
 		}

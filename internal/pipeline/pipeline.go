@@ -93,8 +93,8 @@ type Condition struct {
 // Pipeline follows one source into one sink.
 type Pipeline struct {
 	Options
-	// checked and started tell how far this process has ever come.
-	checked, started bool
+	// checked, connected and started tell how far this process has ever come.
+	checked, connected, started bool
 	// announced is the mode that was last logged for each table.
 	announced map[capture.Name]string
 
@@ -177,7 +177,7 @@ func (p *Pipeline) Run(ctx context.Context) (*Outcome, error) {
 			pauses.Reset()
 		}
 		if errors.Is(err, errLeaseLost) {
-			p.Logger.Info("no longer writing this source")
+			p.Logger.Info("no longer writing this source: its lease was handed over, or could not be renewed in time")
 			continue
 		}
 		if p.hopeless(err, time.Since(failingSince)) {
@@ -192,7 +192,7 @@ func (p *Pipeline) Run(ctx context.Context) (*Outcome, error) {
 }
 
 func (p *Pipeline) hopeless(err error, failingFor time.Duration) bool {
-	return NeedsPerson(err) || p.Impatient && !p.started || p.Goal != nil && failingFor > oncePatience
+	return NeedsPerson(err) || p.Impatient && !p.connected || p.Goal != nil && failingFor > oncePatience
 }
 
 // NeedsPerson reports whether retrying will not mend err.
@@ -270,9 +270,10 @@ func (p *Pipeline) own(parent context.Context, writer apply.Writer) (*Outcome, e
 // password or pg_hba.conf may be in the middle of a change.
 func (p *Pipeline) connect(ctx context.Context) (*source.Source, error) {
 	src, err := source.Connect(ctx, p.Config, p.Source, p.Throttle)
-	if p.started && fault.IsPermanent(err) {
+	if p.connected && fault.IsPermanent(err) {
 		return nil, errors.New(err.Error())
 	}
+	p.connected = p.connected || err == nil
 	return src, err
 }
 

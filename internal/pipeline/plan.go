@@ -149,6 +149,9 @@ func (s *session) retire(ctx context.Context, plan *plan) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
+		if errors.Is(err, capture.ErrChanged) {
+			return err
+		}
 		if err != nil {
 			s.Logger.Warn("objects that are no longer used remain on the source; rowtide migrate up removes them", "mode", name, "error", err)
 		}

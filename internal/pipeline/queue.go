@@ -162,6 +162,11 @@ func (g *generation) reach(ctx context.Context, moment time.Time, tables ...*tab
 	g.locked(func() { g.queue.waiting++ })
 	defer g.locked(func() { g.queue.waiting-- })
 	for _, t := range tables {
+		if stream, ok := t.feed.stream.(capture.Hurrier); ok {
+			stream.Hurry(t.Name(), moment)
+		}
+	}
+	for _, t := range tables {
 		if err := g.when(ctx, func() bool { return !t.feed.written.TableAsOf(t.Name()).Before(moment) }, nil); err != nil {
 			return err
 		}

@@ -29,8 +29,9 @@ const (
 type Difference struct {
 	Kind Kind
 	// Key is a row of the source's table. It is nil for a stored row that no key
-	// could have produced, which Ref then addresses.
-	Key    capture.Row
+	// could have produced.
+	Key capture.Row
+	// Ref, if set, addresses a stored row that must be evicted.
 	Ref    apply.Ref
 	Label  string
 	Fields []string

@@ -5,6 +5,7 @@ import (
 	"hash/maphash"
 	"slices"
 
+	"github.com/rowtide/rowtide/apply"
 	"github.com/rowtide/rowtide/capture"
 	"github.com/rowtide/rowtide/internal/pg"
 )
@@ -14,6 +15,7 @@ type sighting struct {
 	// kind is empty if they agree.
 	kind   Kind
 	fields []string
+	ref    apply.Ref
 	// version identifies the source's row, and is zero if there is none.
 	version uint64
 }
@@ -86,7 +88,7 @@ func (w *keyedWalk) reportSuspects(ctx context.Context, suspects []suspect) erro
 	for part := range slices.Chunk(suspects, w.Limit.Changes) {
 		differences := make([]Difference, len(part))
 		for i, s := range part {
-			differences[i] = Difference{Kind: s.kind, Key: pg.KeyRow(w.Table.Table, s.key), Fields: s.fields}
+			differences[i] = Difference{Kind: s.kind, Key: pg.KeyRow(w.Table.Table, s.key), Ref: s.ref, Fields: s.fields}
 		}
 		if err := w.report(ctx, differences); err != nil {
 			return err
@@ -136,7 +138,7 @@ func (c *Comparison) look(ctx context.Context, rows []pg.Found, keys []capture.R
 	sightings := make([]sighting, len(rows))
 	note := func(i int, kind Kind, fields []string) {
 		if c.matters(kind, rows[i].Row == nil) {
-			sightings[i] = sighting{kind, fields, versionOf(rows[i])}
+			sightings[i] = sighting{kind: kind, fields: fields, version: versionOf(rows[i])}
 		}
 	}
 	if len(wanted) > 0 {
@@ -149,6 +151,7 @@ func (c *Comparison) look(ctx context.Context, rows []pg.Found, keys []capture.R
 				note(wantedAt[m.Index], Missing, nil)
 			} else {
 				note(wantedAt[m.Index], Different, m.Fields)
+				sightings[wantedAt[m.Index]].ref = m.Ref
 			}
 		}
 	}

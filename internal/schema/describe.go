@@ -26,6 +26,8 @@ type Described struct {
 	RowSecurity bool
 	// Storage changes when a leaf is rewritten or truncated, or a view is redefined.
 	Storage string
+	// Attached has a number for each leaf, which changes when it is detached and attached again.
+	Attached []int64
 	// Definition changes when a column is altered in any way.
 	Definition string
 	// Defaulted lists the columns that older rows gained with a default.
@@ -41,15 +43,15 @@ const tablesQuery = `
 		JOIN pg_namespace n ON n.nspname = w.nspname::name
 		JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = w.relname::name AND c.relkind IN ('r', 'p', 'v', 'm', 'f')
 	), tree AS (
-		SELECT oid AS root, oid, relkind FROM wanted
+		SELECT oid AS root, oid, relkind, 0::int8 AS attached FROM wanted
 		UNION ALL
-		SELECT tree.root, c.oid, c.relkind
+		SELECT tree.root, c.oid, c.relkind, tree.attached + i.xmin::text::int8
 		FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid AND NOT i.inhdetachpending JOIN pg_class c ON c.oid = i.inhrelid
 		WHERE tree.relkind = 'p'
 	), leaves AS (
 		SELECT tree.root, array_agg(c.oid ORDER BY c.oid) AS oids, array_agg(n.nspname::text ORDER BY c.oid) AS schemas,
 		       array_agg(c.relname::text ORDER BY c.oid) AS names, string_agg(c.relfilenode::text, ',' ORDER BY c.oid) AS files,
-		       sum(greatest(c.reltuples, 0))::int8 AS estimate
+		       sum(greatest(c.reltuples, 0))::int8 AS estimate, array_agg(tree.attached ORDER BY c.oid) AS attached
 		FROM tree JOIN pg_class c ON c.oid = tree.oid JOIN pg_namespace n ON n.oid = c.relnamespace
 		WHERE tree.relkind NOT IN ('p', 'v') GROUP BY tree.root
 	), defaulted AS (
@@ -60,7 +62,7 @@ const tablesQuery = `
 	)
 	SELECT w.oid, w.nspname::text, w.relname::text, w.relkind::text,
 	       coalesce(has_schema_privilege(w.namespace, 'USAGE') AND has_table_privilege(w.oid, 'SELECT'), false), row_security_active(w.oid),
-	       l.oids, l.schemas, l.names, coalesce(l.estimate, 0), d.numbers,
+	       l.oids, l.schemas, l.names, l.attached, coalesce(l.estimate, 0), d.numbers,
 	       coalesce(l.files, (SELECT string_agg(xmin::text, ',') FROM pg_rewrite WHERE ev_class = w.oid), ''),
 	       (SELECT coalesce(string_agg(xmin::text, ',' ORDER BY attnum), '') FROM pg_attribute WHERE attrelid = w.oid AND attnum > 0),
 	       k.numbers, coalesce(k.indimmediate, false)
@@ -96,7 +98,7 @@ func Describe(ctx context.Context, tx pgx.Tx, names []capture.Name) ([]Described
 			key                    []int16
 		)
 		if err := row.Scan(&t.OID, &t.Name.Schema, &t.Name.Table, &kind, &d.Readable, &d.RowSecurity, &leafOIDs, &leafSchemas,
-			&leafNames, &d.Rows, &d.Defaulted, &d.Storage, &d.Definition, &key, &t.KeyStrict); err != nil {
+			&leafNames, &d.Attached, &d.Rows, &d.Defaulted, &d.Storage, &d.Definition, &key, &t.KeyStrict); err != nil {
 			return d, err
 		}
 		t.Kind = capture.TableKind(kind[0])

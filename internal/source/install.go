@@ -38,7 +38,7 @@ func (s *Source) Install(ctx context.Context, mode capture.Source, tables []*cap
 	switch code := pg.Code(err); {
 	case err == nil:
 		return nil
-	case code == "42P01" || code == "42703":
+	case code == "42P01" || code == "42703" || code == "53400": // a table went, or the last free slot
 		return fmt.Errorf("install %s mode: %w: %w", mode.Traits().Name, capture.ErrChanged, err)
 	case strings.HasPrefix(code, "42") || code == "25006":
 		return fault.Permanentf("install %s mode: %w; set admin_url to a role that owns the tables, on the primary", mode.Traits().Name, err)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -74,6 +75,18 @@ func (s *Source) Confirm(ctx context.Context) error {
 func (s *Source) FreeSlots(ctx context.Context) (free int, err error) {
 	err = s.Pool.QueryRow(ctx, "SELECT current_setting('max_replication_slots')::int - count(*) FROM pg_catalog.pg_replication_slots").Scan(&free)
 	return free, err
+}
+
+// MayHoldRows reports whether any of these relations is not known to be empty.
+func (s *Source) MayHoldRows(ctx context.Context, oids []uint32) bool {
+	if len(oids) == 0 {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second) // the size waits for a lock
+	defer cancel()
+	var empty bool
+	err := s.Pool.QueryRow(ctx, "SELECT bool_and(relkind = 'r' AND pg_catalog.pg_relation_size(oid) = 0) FROM pg_catalog.pg_class WHERE oid = ANY ($1::oid[])", oids).Scan(&empty)
+	return err != nil || !empty
 }
 
 // Table is a selected table with its settings.

@@ -17,7 +17,7 @@ type Shape struct {
 	OID     uint32   `json:"oid"`
 	Columns []Column `json:"columns"`
 	Key     []int16  `json:"key,omitempty"`
-	Leaves  []uint32 `json:"leaves,omitempty"`
+	Leaves  []Leaf   `json:"leaves,omitempty"`
 	Enums   []Enum   `json:"enums,omitempty"`
 	// Storage and Definition are digests of schema.Described's.
 	Storage    string `json:"storage"`
@@ -33,6 +33,12 @@ type Column struct {
 	Type   string `json:"type"`
 	// Hidden reports that the column is omitted or masked.
 	Hidden bool `json:"hidden,omitempty"`
+}
+
+// Leaf is a relation that stores rows, and schema.Described's Attached for it.
+type Leaf struct {
+	OID      uint32 `json:"oid"`
+	Attached int64  `json:"attached,omitempty"`
 }
 
 // Enum is a digest of an enum's first Count labels.
@@ -51,8 +57,8 @@ func ShapeOf(d schema.Described, settings string, hidden []int) *Shape {
 	for _, i := range d.Table.Key {
 		s.Key = append(s.Key, d.Table.Columns[i].Number)
 	}
-	for _, leaf := range d.Table.Leaves {
-		s.Leaves = append(s.Leaves, leaf.OID)
+	for i, leaf := range d.Table.Leaves {
+		s.Leaves = append(s.Leaves, Leaf{leaf.OID, d.Attached[i]})
 	}
 	for _, enum := range enums(nil, d.Table.Columns) {
 		s.Enums = append(s.Enums, Enum{enum.OID, len(enum.Labels), digest(enum.Labels...)})
@@ -75,7 +81,7 @@ func (s *Shape) Outdated(now *Shape, d schema.Described) string {
 	case s.Storage != now.Storage && s.Definition != now.Definition:
 		// Either alone is harmless: VACUUM FULL, or SET NOT NULL.
 		return "the table was altered and rewritten"
-	case slices.ContainsFunc(s.Leaves, func(oid uint32) bool { return !slices.Contains(now.Leaves, oid) }):
+	case len(s.LeavesNotIn(now)) > 0:
 		return "a partition was removed"
 	}
 	for _, old := range s.Columns {
@@ -97,6 +103,20 @@ func (s *Shape) Outdated(now *Shape, d schema.Described) string {
 		}
 	}
 	return ""
+}
+
+// LeavesNotIn returns the OIDs of the leaves that only s has.
+func (s *Shape) LeavesNotIn(other *Shape) (oids []uint32) {
+	theirs := make(map[Leaf]bool, len(other.Leaves))
+	for _, leaf := range other.Leaves {
+		theirs[leaf] = true
+	}
+	for _, leaf := range s.Leaves {
+		if !theirs[leaf] {
+			oids = append(oids, leaf.OID)
+		}
+	}
+	return oids
 }
 
 // SameOrder reports whether a Place under s means the same under now.

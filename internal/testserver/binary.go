@@ -32,7 +32,7 @@ func BuildRowtide(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	cmd := exec.CommandContext(ctx, "go", "build", "-o", home.path("rowtide"), "github.com/rowtide/rowtide/cmd/rowtide")
+	cmd := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", home.path("rowtide"), "github.com/rowtide/rowtide/cmd/rowtide")
 	cmd.Dir = startDir
 	if _, err := output(cmd); err != nil {
 		return "", fmt.Errorf("building rowtide: %w", err)

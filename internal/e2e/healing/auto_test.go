@@ -116,7 +116,7 @@ func TestDoctorFindsWhatWillHurt(t *testing.T) {
 	r.SourceYAML = "include: [\"*\"]\nchangelog: {max_entries: 1000}\ntables: {polled: {mode: poll}, audited: {mode: trigger}}"
 	r.Once()
 	r.Exec(`INSERT INTO audited SELECT generate_series(1, 900)`)
-	r.Says(r.Expect(0, "doctor"), "has no index", "CREATE INDEX", "max_slot_wal_keep_size", "max_entries")
+	r.Says(r.Expect(0, "doctor"), "has no index", "CREATE INDEX", "max_slot_wal_keep_size", "backlog")
 
 	r.Exec(`ALTER TABLE audited DISABLE TRIGGER USER`)
 	r.Says(r.Expect(0, "doctor"), "disabled")

@@ -104,6 +104,8 @@ func TestPartitionsAttachAndDetach(t *testing.T) {
 		for _, step := range []string{
 			`ALTER TABLE parts ATTACH PARTITION filled FOR VALUES FROM (20) TO (30)`,
 			`CREATE TABLE high PARTITION OF parts FOR VALUES FROM (30) TO (40); INSERT INTO parts VALUES (22), (31), (32)`,
+			`ALTER TABLE parts DETACH PARTITION filled; DELETE FROM filled WHERE id = 21; INSERT INTO filled VALUES ('2001-01-01', 23);
+			 ALTER TABLE parts ATTACH PARTITION filled FOR VALUES FROM (20) TO (30)`,
 			`ALTER TABLE parts DETACH PARTITION low; INSERT INTO low VALUES (2); DROP TABLE mid`,
 		} {
 			r.Exec(step)
