@@ -35,7 +35,7 @@ const (
 
 var (
 	errOldServer = fault.Permanentf("the server is older than MongoDB 7.0; upgrade it")
-	errLost      = errors.New("the lease on the source ran out or was taken by another process")
+	errLost      = errors.New("the lease on the source ran out while waiting for MongoDB, or was taken by another process; if this repeats, raise target.lease")
 )
 
 func hasCode(err error, codes ...int) bool {
@@ -73,6 +73,8 @@ func (s *Sink) explain(result *error) {
 		*result = fault.Permanentf("%w; set database to the name as MongoDB spells it", err)
 	case strings.Contains(text, "but this version of the Go driver requires at least"):
 		*result = errOldServer
+	case mongo.IsNetworkError(err), strings.HasPrefix(text, "server selection error"):
+		*result = fmt.Errorf("cannot reach MongoDB: %w", err)
 	}
 }
 

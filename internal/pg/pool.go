@@ -80,6 +80,7 @@ func Open(url string, connections int) (*pgxpool.Pool, error) {
 	config.MaxConns = int32(connections)
 	config.MaxConnIdleTime = 20 * time.Second
 	config.HealthCheckPeriod = 10 * time.Second
+	config.ConnConfig.DialFunc = watchable(config.ConnConfig.DialFunc)
 
 	var (
 		mu    sync.Mutex
@@ -90,6 +91,9 @@ func Open(url string, connections int) (*pgxpool.Pool, error) {
 		ctx, cancel := context.WithTimeout(ctx, config.ConnConfig.ConnectTimeout)
 		defer cancel()
 		identity, err := Identify(ctx, conn)
+		if err == nil {
+			err = watchStalls(ctx, conn)
+		}
 		if err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/rowtide/rowtide/internal/scenario"
+	"github.com/rowtide/rowtide/internal/state"
 	"github.com/rowtide/rowtide/internal/testserver"
 )
 
@@ -40,7 +41,7 @@ func (l *lane) killCopy() {
 	l.Stop(l.owner)
 	must(l.T, l.Target.Collection("accounts").Drop(l.T.Context()))
 	must(l.T, l.Target.Collection("history").Drop(l.T.Context()))
-	l.killMidTable("run", "--install")
+	l.killMidTable(func(task *state.Task) bool { return task.Place.After != nil }, "run", "--install")
 }
 
 // killReconcile damages the target first, so that only finishing the reconcile makes it equal.
@@ -54,19 +55,19 @@ func (l *lane) killReconcile() {
 	must(l.T, err)
 	_, err = accounts.InsertOne(ctx, bson.M{"_id": 9999})
 	must(l.T, err)
-	l.killMidTable("resync", "shop:accounts")
+	l.killMidTable(func(task *state.Task) bool { return !task.Began.IsZero() }, "resync", "shop:accounts")
 }
 
-// killMidTable runs a command slowly, and kills it once the checkpoint is in the middle of accounts.
-func (l *lane) killMidTable(command ...string) {
-	l.SourceYAML = "limits: {rows_per_second: 200}"
+// killMidTable runs a command too slowly to finish accounts, and kills it some time after it is under way.
+func (l *lane) killMidTable(underWay func(*state.Task) bool, command ...string) {
+	l.SourceYAML = "limits: {rows_per_second: 100}"
 	l.owner = l.start(command...)
 	l.SourceYAML = ""
 	catch(l.T, "accounts is partly done", func() bool {
 		task := storedTable(l.Rig, "accounts").Task
-		return task != nil && task.Place.After != nil
+		return task != nil && underWay(task)
 	})
-	l.linger(500 * time.Millisecond)
+	l.linger(1500 * time.Millisecond)
 	l.kill()
 }
 
