@@ -19,7 +19,7 @@ func countAllocations(ctx context.Context) ([]reading, error) {
 	total := 0.0
 	for _, b := range []struct{ pattern, pkg string }{
 		{"^BenchmarkDecode$", "capture/logical"},
-		{"^BenchmarkRow$/pgbench", "apply/mongodb/internal/document"},
+		{"^BenchmarkRow$/pgbench_accounts", "apply/mongodb/internal/document"},
 	} {
 		output, err := exec.CommandContext(ctx, "go", "test", "-run=^$", "-bench="+b.pattern, "-benchtime=100x",
 			"github.com/rowtide/rowtide/"+b.pkg).CombinedOutput()

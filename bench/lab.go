@@ -148,11 +148,15 @@ func (l *lab) openMongo(ctx context.Context) (err error) {
 			largest = max(largest, 10*l.Rows)
 		}
 		cacheGB := 2 + largest*cachedRowBytes>>30
-		server, err := testserver.StartMongo(ctx, testserver.MongoOptions{CacheGB: float64(cacheGB), Args: []string{"--oplogSize=16000"}})
+		server, err := testserver.StartMongo(ctx, testserver.MongoOptions{CacheGB: float64(cacheGB)})
 		if err != nil {
 			return err
 		}
 		l.undo.close(server)
+		resize := bson.D{{Key: "replSetResizeOplog", Value: 1}, {Key: "size", Value: 16_000.0}} // MB; it must hold a whole run
+		if err := server.Client.Database("admin").RunCommand(ctx, resize).Err(); err != nil {
+			return err
+		}
 		l.mongoURL, l.setup.MongoDB = server.URL, fmt.Sprintf("a replica set of one on the same machine, with %d GB of cache", cacheGB)
 	}
 	l.mongo, err = mongo.Connect(mongooptions.Client().ApplyURI(l.mongoURL).SetRetryWrites(false).SetReadPreference(readpref.Primary()).
