@@ -145,6 +145,20 @@ func TestRefusedRowWithNoKey(t *testing.T) {
 	})
 }
 
+func TestUnconvertibleValueIsParked(t *testing.T) {
+	s := onReplicaSet(t)
+	s.options.Park = true
+	orders, events, sink := keyed("orders"), keyless("events"), s.sink()
+	for _, t := range []*table{orders, events} {
+		t.Table.Columns[1].Type = t.Table.Columns[0].Type
+		t.insert(1, "no number", "b")
+		t.insert(2, "5", "b")
+	}
+	s.write(s.open(sink, orders, events), drain("1", orders, events))
+	expect(t, "parked", s.parkedKeys(sink), []string{"", "1"})
+	expect(t, "documents", []int{s.count("orders", bson.M{"a": 5}), s.count("events", bson.M{"a": 5})}, []int{1, 1})
+}
+
 func TestDocumentsAtTheSizeLimit(t *testing.T) {
 	onBoth(t, func(s *site) {
 		s.options.Park = true
