@@ -221,6 +221,7 @@ func (p *Pipeline) attempt(ctx context.Context) (*Outcome, error) {
 		if p.Condition().Role != Standby {
 			p.Logger.Info("standing by: another process holds the lease")
 			p.become(Standby, nil)
+			p.Impatient = false
 		}
 		if p.Delegate != nil {
 			if outcome, err := p.Delegate(ctx); outcome != nil || err != nil {

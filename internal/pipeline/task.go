@@ -34,7 +34,7 @@ func (g *generation) perform(ctx context.Context, t *table) error {
 		if j.task.Began.IsZero() {
 			j.task.Began = now
 			// What became due since the Task did is served by it.
-			if due := t.state.Due; due != nil && j.task.Work != state.Copy && j.task.Work.Includes(due.Work) {
+			if due := t.state.Due; due != nil && !t.state.Joining && j.task.Work != state.Copy && j.task.Work.Includes(due.Work) {
 				j.task.Owed, t.state.Due = cmp.Or(j.task.Owed, due.Owed), nil
 			}
 		}
