@@ -20,7 +20,7 @@ func printed(t *testing.T, process *testserver.Process, pattern string) {
 
 func TestMigrate(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Logged, func(t *testing.T, r *scenario.Rig) {
+	each(t, scenario.Logged, func(t *testing.T, r *scenario.Rig) {
 		r.CreateTables(20)
 		bare := footprint(r)
 		r.Says(r.Expect(1, "run"), "rowtide migrate up")
@@ -61,7 +61,7 @@ func TestMigrate(t *testing.T) {
 // Without a file the state database cannot be chosen, so sources differ by name alone.
 func TestFlagsAlone(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
 		r.CreateTables(20)
 		r.Exec(`CREATE TABLE other (id int PRIMARY KEY); INSERT INTO other VALUES (1)`)
 		r.Target = r.Mongo.Client.Database(r.DB.Name)
@@ -88,7 +88,7 @@ func TestFlagsAlone(t *testing.T) {
 
 func TestInitWritesAFileThatRuns(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "trigger")
+	r := newRig(t, "trigger")
 	r.CreateTables(20)
 	r.Exec(`CREATE TABLE "Odd.name*" (id int PRIMARY KEY); INSERT INTO "Odd.name*" VALUES (1)`)
 	r.Target = r.Mongo.Client.Database(r.DB.Name)

@@ -14,12 +14,12 @@ const copiedItems = "msg=copied table=shop:public.items"
 
 func TestRandomWritesOnAReplicaSet(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, randomWrites)
+	each(t, scenario.Modes, randomWrites)
 }
 
 func TestRandomWritesOnAStandaloneServer(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
 		r.Mongo = testserver.StandaloneMongo(t)
 		r.Target, r.TargetURL = r.Mongo.NewDatabase(t), r.Mongo.URL
 		randomWrites(t, r)
@@ -30,7 +30,7 @@ func TestRandomWritesOnAStandaloneServer(t *testing.T) {
 func randomWrites(t *testing.T, r *scenario.Rig) {
 	const rows = 1200
 	r.CreateTables(rows)
-	r.Lease, r.SourceYAML = "2s", "limits: {rows_per_second: 800}"
+	r.SourceYAML = "limits: {rows_per_second: 800}"
 	load := r.StartLoad(rows)
 	first := r.Run()
 	r.Says(first, copiedItems)
@@ -43,7 +43,7 @@ func randomWrites(t *testing.T, r *scenario.Rig) {
 	load.Await(20)
 	r.Stop(first)
 	load.Await(20)
-	second := r.Start("run")
+	second := runDoomed(r)
 	r.Says(second, "msg=following")
 	load.Await(60)
 	second.Kill()
@@ -60,13 +60,13 @@ func randomWrites(t *testing.T, r *scenario.Rig) {
 
 func TestKilledCopyResumesMidTable(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
 		const rows = 3000
 		r.CreateTables(rows)
 		// The load leaves negative keys alone, and the copy reads this one first.
 		r.Exec(`INSERT INTO items VALUES (-1, 0, 'first'); UPDATE items SET updated_at = '2020-01-01'`)
-		r.Lease, r.SourceYAML = "2s", "limits: {rows_per_second: 400}"
-		process := r.Run()
+		r.SourceYAML = "limits: {rows_per_second: 400}"
+		process := runDoomed(r)
 		awaitDocuments(r, "items", 400)
 		load := r.StartLoad(rows)
 		load.Await(30)
@@ -93,7 +93,7 @@ func TestKilledCopyResumesMidTable(t *testing.T) {
 
 func TestKeyChangesDeletesAndTruncatesArriveUnasked(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
 		r.CreateTables(100)
 		process := r.Run()
 		r.Converges(scenario.Tables...)
@@ -114,7 +114,7 @@ func TestKeyChangesDeletesAndTruncatesArriveUnasked(t *testing.T) {
 
 func TestOnceHoldsAllThatWasCommitted(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
 		r.CreateTables(100)
 		write := func() {
 			r.Exec(`DELETE FROM items WHERE id = (SELECT min(id) FROM items);
@@ -147,7 +147,7 @@ func TestOnceHoldsAllThatWasCommitted(t *testing.T) {
 
 func TestOnceEndsUnderConstantWrites(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(_ *testing.T, r *scenario.Rig) {
+	each(t, scenario.Modes, func(_ *testing.T, r *scenario.Rig) {
 		r.CreateTables(200)
 		r.Exec(`CREATE TABLE quiet (id int PRIMARY KEY)`)
 		r.StartLoad(200)
@@ -160,7 +160,7 @@ func TestOnceEndsUnderConstantWrites(t *testing.T) {
 
 func TestInterruptedOnceFails(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "poll")
+	r := newRig(t, "poll")
 	r.CreateTables(5000)
 	r.Exec(`UPDATE items SET updated_at = '2020-01-01'`)
 	r.SourceYAML = "limits: {rows_per_second: 40}"

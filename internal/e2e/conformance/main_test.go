@@ -17,6 +17,33 @@ import (
 
 func TestMain(m *testing.M) { testserver.Main(m) }
 
+// newRig has a lease that outlasts the stalls of a busy machine. A test shortens
+// it for a process that it will kill.
+func newRig(t *testing.T, mode string) *scenario.Rig {
+	t.Helper()
+	r := scenario.New(t, mode)
+	r.Lease = "1m"
+	return r
+}
+
+func each(t *testing.T, modes []string, test func(*testing.T, *scenario.Rig)) {
+	t.Helper()
+	for _, mode := range modes {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			test(t, newRig(t, mode))
+		})
+	}
+}
+
+// runDoomed starts a process whose successor will not wait long for its lease.
+func runDoomed(r *scenario.Rig) *testserver.Process {
+	r.T.Helper()
+	doomed := *r
+	doomed.Lease = "3s"
+	return doomed.Run()
+}
+
 func count(r *scenario.Rig, collection string) int64 {
 	r.T.Helper()
 	n, err := r.Target.Collection(collection).CountDocuments(r.T.Context(), bson.D{})

@@ -23,7 +23,7 @@ const openWrites = `BEGIN;
 
 func TestTransactionOpenAtTheFirstStart(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
 		r.CreateTables(50)
 		r.Exec(`UPDATE items SET updated_at = '2020-01-01'; ALTER TABLE events REPLICA IDENTITY FULL`)
 		open := r.DB.Connect(t)
@@ -43,7 +43,7 @@ func TestTransactionOpenAtTheFirstStart(t *testing.T) {
 // Publishing a table waits for no writer, and what one wrote earlier is never decoded.
 func TestTransactionOpenWhenATableJoinsASlot(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "logical")
+	r := newRig(t, "logical")
 	r.CreateTables(50)
 	r.Exec(`CREATE TABLE first (id int PRIMARY KEY); ALTER TABLE events REPLICA IDENTITY FULL`)
 	r.SourceYAML = "include: [first]"
@@ -62,7 +62,7 @@ func TestTransactionOpenWhenATableJoinsASlot(t *testing.T) {
 
 func TestRewritesRacingReadsDeleteNothing(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
 		r.CreateTables(600)
 		r.SourceYAML = "include: [items]\nreconcile: '@every 1s'\nlimits: {rows_per_second: 1000}"
 		rewrites := []string{

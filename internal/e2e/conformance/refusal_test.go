@@ -26,7 +26,7 @@ func refuses(r *scenario.Rig, status int, args string, texts ...string) {
 
 func TestBadSettingsChangeNothing(t *testing.T) {
 	t.Parallel()
-	good := scenario.New(t, "auto")
+	good := newRig(t, "auto")
 	good.CreateTables(5)
 	good.Env = []string{"PGHOST=" + t.TempDir()} // a misread URL must find no server of this machine
 	dead, deadTarget := testserver.NewProxy(t, good.DB.Server.Addr), testserver.NewProxy(t, good.Mongo.Addr)
@@ -71,7 +71,7 @@ func TestBadSettingsChangeNothing(t *testing.T) {
 
 func TestRowSecurityIsRefused(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(_ *testing.T, r *scenario.Rig) {
+	each(t, scenario.Modes, func(_ *testing.T, r *scenario.Rig) {
 		r.CreateTables(5)
 		r.Exec(`ALTER TABLE items ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY few ON items USING (id < 3)`)
 		refuses(r, 1, "run --install", "public.items", "row security", "BYPASSRLS")
@@ -81,7 +81,7 @@ func TestRowSecurityIsRefused(t *testing.T) {
 
 func TestOthersDocumentsAreRefused(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
 		r.CreateTables(5)
 		if _, err := r.Target.Collection("items").InsertOne(t.Context(), bson.M{"theirs": true}); err != nil {
 			t.Fatal(err)

@@ -12,7 +12,7 @@ func TestSourceThatIsDownHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
 	var rigs []*scenario.Rig
 	for _, mode := range []string{"trigger", "poll", "logical"} {
-		r := scenario.New(t, mode)
+		r := newRig(t, mode)
 		r.CreateTables(50)
 		rigs = append(rigs, r)
 	}
@@ -59,7 +59,7 @@ func TestSourceThatIsDownHoldsUpNoOther(t *testing.T) {
 
 func TestTwoDeploymentsShareASource(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, production *scenario.Rig) {
+	each(t, scenario.Modes, func(t *testing.T, production *scenario.Rig) {
 		production.CreateTables(200)
 		production.SourceYAML = "changelog: {prune: '@every 1s'}"
 		bare := footprint(production)

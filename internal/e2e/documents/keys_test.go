@@ -114,8 +114,8 @@ func TestPlainPgbenchTablesThroughACrash(t *testing.T) {
 		if !testserver.Long() {
 			r.Exec(`DELETE FROM pgbench_accounts WHERE aid > 3000`)
 		}
-		r.Lease = "2s"
 		r.Once()
+		r.Lease = "2s"
 		process := r.Run()
 		done := make(chan struct{})
 		go func() {
@@ -132,6 +132,7 @@ func TestPlainPgbenchTablesThroughACrash(t *testing.T) {
 		r.Exec(`DELETE FROM pgbench_history WHERE tid = 1; UPDATE pgbench_history SET delta = 0 WHERE tid = 2`)
 		process.Kill()
 		<-done
+		r.Lease = "1m"
 		unrepaired(r, r.Once())
 		r.Equal("pgbench_accounts", "pgbench_branches", "pgbench_tellers", "pgbench_history")
 	})

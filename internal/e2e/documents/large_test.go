@@ -67,7 +67,7 @@ func TestKillBetweenTheWritesOfAKeyChange(t *testing.T) {
 	for _, way := range logged {
 		t.Run(way, func(t *testing.T) {
 			r := newRig(t, way)
-			r.Mongo, r.Target, r.TargetURL, r.Lease = server, server.NewDatabase(t), server.URL, "2s"
+			r.Mongo, r.Target, r.TargetURL = server, server.NewDatabase(t), server.URL
 			r.Exec(largeTable + `INSERT INTO t VALUES (1, ` + big + `)`)
 			r.Once()
 			r.Exec(`UPDATE t SET id = 2`)
@@ -82,6 +82,7 @@ func TestKillBetweenTheWritesOfAKeyChange(t *testing.T) {
 				}
 			}
 			fail("alwaysOn")
+			r.Lease = "2s"
 			process := r.Run()
 			testserver.Eventually(t, "the old document goes", func() error {
 				if len(documents(r, "t")) > 0 {

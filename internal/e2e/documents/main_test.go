@@ -32,7 +32,7 @@ func newRig(t *testing.T, way string, options ...testserver.DatabaseOption) *sce
 	t.Helper()
 	mode, _, _ := strings.Cut(way, " ")
 	r := scenario.New(t, mode, options...)
-	r.Lease, r.SourceYAML = "10s", "poll: {every: 100ms}\n"
+	r.Lease, r.SourceYAML = "1m", "poll: {every: 100ms}\n"
 	if way == triggerRows {
 		r.SourceYAML += "trigger: {record: rows}\n"
 	}
@@ -139,6 +139,9 @@ func sameAs(r, other *scenario.Rig, collections ...string) {
 	}
 }
 
+// The driver parses NaN into Go's, which has a payload that MongoDB's lacks.
+var goNaN, quietNaN = []byte{1, 0, 0, 0, 0, 0, 0xf8, 0x7f}, []byte{0, 0, 0, 0, 0, 0, 0xf8, 0x7f}
+
 // holds requires a collection to be exactly these documents, given as Extended JSON.
 func holds(r *scenario.Rig, collection string, texts ...string) {
 	r.T.Helper()
@@ -147,6 +150,7 @@ func holds(r *scenario.Rig, collection string, texts ...string) {
 		if err := bson.UnmarshalExtJSON([]byte(text), false, &want[i]); err != nil {
 			r.T.Fatalf("%s: %v", text, err)
 		}
+		want[i] = bytes.ReplaceAll(want[i], goNaN, quietNaN)
 	}
 	sameBytes(r.T, collection, documents(r, collection), sorted(want))
 }

@@ -104,7 +104,7 @@ func TestVirtualColumns(t *testing.T) {
 
 func TestUnloggedTableFallsToTriggers(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "auto")
+	r := newRig(t, "auto")
 	r.Exec(`CREATE UNLOGGED TABLE t (id int PRIMARY KEY, n int); CREATE TABLE logged (LIKE t INCLUDING ALL); INSERT INTO t VALUES (1, 1), (2, 2)`)
 	r.Says(r.Once(), "mode=trigger tables=[public.t]", "mode=logical tables=[public.logged]")
 	stream(r, `UPDATE t SET id = 3 WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO logged TABLE t`)
@@ -113,7 +113,7 @@ func TestUnloggedTableFallsToTriggers(t *testing.T) {
 
 func TestCollidingFieldsAreRefused(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "poll")
+	r := newRig(t, "poll")
 	r.Exec(`CREATE TABLE t (id int PRIMARY KEY, "a.b" int, a_b int); INSERT INTO t VALUES (1, 2, 3)`)
 	r.Says(r.Expect(1, "run", "--once"), "public.t", "a_b", "rename")
 	r.SourceYAML = "include: []\ntables: {t: {rename: {a_b: other}}}"
