@@ -3,7 +3,6 @@ package pg
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"net"
 	"sync/atomic"
 	"time"
@@ -15,7 +14,14 @@ import (
 // lookEvery is how long a reply may take before the server is asked about it.
 const lookEvery = 5 * time.Second
 
-var errStalled = errors.New("the connection to PostgreSQL has stalled: the server is not working on what it was sent")
+// stallError is a timeout, or pgx would report only that the connection is closed.
+type stallError struct{}
+
+func (stallError) Error() string {
+	return "the connection to PostgreSQL has stalled: the server is not working on what it was sent"
+}
+func (stallError) Timeout() bool   { return true }
+func (stallError) Temporary() bool { return false }
 
 // watchedConn ends a wait for a reply that will never come, as when a firewall
 // drops one connection without a word. No timeout can tell that from a scan or a
@@ -42,7 +48,7 @@ func (c *watchedConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	c.reads.Add(1)
 	if err != nil && c.stalled.Load() {
-		err = errStalled
+		err = stallError{}
 	}
 	return n, err
 }
