@@ -1,0 +1,141 @@
+package operate
+
+import (
+	"context"
+	"net/http"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rowtide/rowtide/internal/scenario"
+	"github.com/rowtide/rowtide/internal/testserver"
+)
+
+const alerts = "../../../deploy/alerts.yaml"
+
+func TestMetricsAndChecks(t *testing.T) {
+	t.Parallel()
+	r := scenario.New(t, "logical")
+	r.CreateTables(10)
+	owner := listen(r)
+	owner.serves("/readyz", 200)
+	r.Expect(0, "resync")
+	r.Exec("UPDATE items SET n = 1 WHERE id <= 7")
+	metrics := owner.serves("/metrics", 200,
+		`^rowtide_role\{destination="target",role="owner",source="shop"\} 1$`,
+		`^rowtide_captured_changes_total\{destination="target",mode="logical",source="shop"\} 7$`,
+		`^rowtide_table_state\{destination="target",source="shop",state="streaming",table="public.items"\} 1$`,
+		`^rowtide_table_lag_seconds\S+public.items\S+ [012]\b`,
+		`^rowtide_table_drift_rows\S+public.items\S+ 0$`,
+		`^rowtide_retained_bytes\S+logical`, `^rowtide_source_up\S+ 1$`)
+	promtool(t, metrics, "check", "metrics")
+	for _, name := range regexp.MustCompile(`rowtide_\w+`).FindAllString(readFile(t, alerts), -1) {
+		if !strings.Contains(metrics, "\n"+name+"{") {
+			t.Errorf("the alert rules use %s, which is not served", name)
+		}
+	}
+	manual := readFile(t, "../../../docs/operations.md")
+	for _, match := range regexp.MustCompile(`# HELP (rowtide_\w+)`).FindAllStringSubmatch(metrics, -1) {
+		if !strings.Contains(manual, "`"+match[1]+"`") {
+			t.Errorf("the manual lacks %s", match[1])
+		}
+	}
+	if code, _ := owner.request(http.MethodPost, "/status.json"); code != http.StatusMethodNotAllowed {
+		t.Errorf("POST gave %d", code)
+	}
+
+	r.Top = "listen: " + owner.address
+	r.Says(r.Expect(1, "run"), owner.address, "already in use", "set listen")
+	r.Once()
+
+	standby := listen(r)
+	standby.serves("/metrics", 200, `^rowtide_role\S+role="standby"\S+ 1$`, `^rowtide_lease_held\S+ 1$`, `^rowtide_lag_seconds`)
+	standby.serves("/readyz", 200)
+	r.Stop(owner.Process)
+	standby.serves("/metrics", 200, `^rowtide_role\S+role="owner"\S+ 1$`)
+}
+
+func TestRequestsDoNotReachTheSource(t *testing.T) {
+	t.Parallel()
+	r := scenario.New(t, "poll")
+	r.CreateTables(10)
+	proxy := testserver.NewProxy(t, testserver.ReplicaPostgres(t).Addr)
+	r.SourceURL = proxy.URL(r.SourceURL)
+	run := listen(r)
+	run.serves("/metrics", 200, `^rowtide_source_up\S+ 1$`, `^rowtide_lag_seconds`)
+
+	// A request that asked the source now would wait in vain, and then call it down.
+	proxy.Stall()
+	defer proxy.Resume()
+	if _, metrics := run.request(http.MethodGet, "/metrics"); !strings.Contains(metrics, `rowtide_source_up{source="shop"} 1`) {
+		t.Errorf("got %s", metrics)
+	}
+	if _, body := run.request(http.MethodGet, "/status.json"); parse(r, body).SourceError != "" {
+		t.Errorf("got %s", body)
+	}
+	run.serves("/metrics", 200, `^rowtide_lag_seconds\S+ ([4-9]|\d\d)\b`)
+}
+
+func TestPageShowsNamesAsText(t *testing.T) {
+	t.Parallel()
+	r := scenario.New(t, "logical")
+	r.CreateTables(100)
+	r.Exec(`CREATE TABLE "<img src=x onerror=document.body.remove()>" (id int PRIMARY KEY)`)
+	run := listen(r)
+	r.StartLoad(100)
+	run.serves("/status.json", 200, `("changes":[1-9]\d*,"lag":[\d.]+\}.*){3}`)
+	await(r, "the copy is done", func(s report) bool { return s.table("items").current() && s.table("events").current() })
+
+	page := browse(t, "http://"+run.address+"/")
+	for _, want := range []string{
+		`<td>public.&lt;img src=x onerror=document.body.remove\(\)&gt;</td>`, `<h2>shop → target</h2>`,
+		`Changes per second<b>[1-9]`, `Lag<b>\d`, `(<polyline points="[\d.]+,[\d.]+ [\d.]+,[\d.]+.*){2}`,
+	} {
+		if !regexp.MustCompile(want).MatchString(page) {
+			t.Errorf("no %s in the page", want)
+		}
+	}
+	if found := regexp.MustCompile(`<img src="x"|(src|href)="(\w+:|//)|NaN|undefined|null|No answer`).FindString(page); found != "" {
+		t.Errorf("the page has %s", found)
+	}
+	if t.Failed() {
+		t.Log(page)
+	}
+}
+
+// browse returns the page once its scripts have run.
+func browse(t *testing.T, url string) string {
+	t.Helper()
+	args := []string{
+		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+		"--disable-component-update", "--disable-sync", "--user-data-dir=" + t.TempDir(), "--virtual-time-budget=3000", "--dump-dom",
+	}
+	if os.Geteuid() == 0 {
+		args = append(args, "--no-sandbox")
+	}
+	browser := testserver.NewProcess(t, exec.Command("chromium", append(args, url)...))
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+	defer cancel()
+	if code, err := browser.Wait(ctx); code != 0 || err != nil {
+		t.Fatalf("chromium: exit status %d (%v)", code, err)
+	}
+	return browser.Stdout()
+}
+
+func TestAlertRules(t *testing.T) {
+	t.Parallel()
+	promtool(t, "", "check", "rules", alerts)
+	promtool(t, "", "test", "rules", "testdata/alerts.yaml")
+}
+
+func readFile(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
