@@ -95,7 +95,8 @@ func (g *generation) pass(ctx context.Context, f *feed, batch capture.Batch) err
 }
 
 // prepare shapes changes, and picks the keys whose rows must be read whole: those
-// that shaping cannot judge, and those that moved, perhaps out of reach of a copy.
+// that shaping cannot judge, those that moved, perhaps out of reach of a copy, and
+// those that were not copied to a sink that cannot tell which rows it lacks.
 func (g *generation) prepare(f *feed, changes []capture.Change) (shaped []capture.Change, incomplete map[*table][]capture.Row, err error) {
 	if shaped = changes; f.shaping {
 		shaped = make([]capture.Change, 0, len(changes))
@@ -103,7 +104,7 @@ func (g *generation) prepare(f *feed, changes []capture.Change) (shaped []captur
 	for i := range changes {
 		c := &changes[i]
 		if c.Op == capture.Update && !c.New.Whole() {
-			if t := g.byInput[c.Table]; t.Shaper.NeedsWhole() || c.KeyChanged() {
+			if t := g.byInput[c.Table]; t.Shaper.NeedsWhole() || c.KeyChanged() || g.mirror == nil && !t.Settings.Copy {
 				if incomplete == nil {
 					incomplete = map[*table][]capture.Row{}
 				}
