@@ -18,7 +18,7 @@ func keeps(r *scenario.Rig, collection string, want int) {
 
 func TestAForeignCollectionIsTouchedOnlyIfAdopted(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "poll")
+	r := newRig(t, "poll")
 	r.CreateTables(20)
 	for _, table := range scenario.Tables {
 		must(r.Target.Collection(table).InsertMany(t.Context(), []bson.M{{"_id": 1, "theirs": true}, {"_id": "theirs"}}))
@@ -45,7 +45,7 @@ func TestNothingIsDeletedThroughRowSecurity(t *testing.T) {
 	for name, settings := range map[string]string{"items": "include: [items]", "seen": "include: []\ntables: {seen: {key: [id]}}"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := scenario.New(t, "poll")
+			r := newRig(t, "poll")
 			r.CreateTables(20)
 			r.Exec(`CREATE VIEW seen WITH (security_invoker) AS SELECT * FROM items`)
 			r.SourceYAML = settings + "\nreconcile: '@every 1s'"
@@ -63,11 +63,11 @@ func TestNothingIsDeletedThroughRowSecurity(t *testing.T) {
 
 func TestNothingIsDeletedAgainstAnotherDatabase(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	eachMode(t, func(t *testing.T, r *scenario.Rig) {
 		r.CreateTables(20)
 		r.Once()
 		other := scenario.On(t, r.Mode, r.DB.Server.NewDatabase(t, testserver.Replication), r.Mongo)
-		other.Target = r.Target
+		other.Target, other.Lease = r.Target, patientLease
 		other.CreateTables(5)
 		for _, command := range [][]string{{"run", "--install"}, {"resync"}, {"verify"}} {
 			r.Says(other.Expect(1, command...), "--accept-new-source")
@@ -81,7 +81,7 @@ func TestNothingIsDeletedAgainstAnotherDatabase(t *testing.T) {
 
 func TestNothingIsDeletedThatIgnoreKeeps(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	eachMode(t, func(t *testing.T, r *scenario.Rig) {
 		r.CreateTables(20)
 		r.SourceYAML = "ignore: [delete, truncate]"
 		r.Once()
@@ -97,7 +97,7 @@ func TestNothingIsDeletedThatIgnoreKeeps(t *testing.T) {
 
 func TestADroppedCollectionIsCopiedAgain(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	eachMode(t, func(t *testing.T, r *scenario.Rig) {
 		drop := func() {
 			for _, table := range scenario.Tables {
 				if err := r.Target.Collection(table).Drop(t.Context()); err != nil {

@@ -8,14 +8,13 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/rowtide/rowtide/internal/scenario"
 	"github.com/rowtide/rowtide/internal/testserver"
 )
 
 // Tables with no key hold their connection while they are read, which makes it easy to count.
 func TestLimitsHoldForCopyVerifyAndResync(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "logical")
+	r := newRig(t, "logical")
 	for _, name := range []string{"a", "b", "c"} {
 		r.Exec(`CREATE TABLE ` + name + ` AS SELECT generate_series(1, 400) AS n`)
 	}
@@ -39,7 +38,7 @@ func TestLimitsHoldForCopyVerifyAndResync(t *testing.T) {
 
 func TestAKeyedTableIsReadInShortTransactions(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "poll")
+	r := newRig(t, "poll")
 	r.CreateTables(5000)
 	r.SourceYAML = "include: [items]\nlimits: {rows_per_second: 20}"
 	// At this rate the work takes minutes, so the lock is had in the middle of it.
@@ -74,7 +73,7 @@ func TestLargeTables(t *testing.T) {
 	t.Parallel()
 	for _, rows := range sizes {
 		t.Run(fmt.Sprint(rows), func(t *testing.T) {
-			r := scenario.New(t, "poll")
+			r := newRig(t, "poll")
 			r.SourceYAML = "include: [items]\nreconcile: off"
 			r.CreateTables(rows)
 			r.Exec(`UPDATE items SET updated_at = now() - interval '1 hour'`)

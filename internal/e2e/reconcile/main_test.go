@@ -15,6 +15,22 @@ import (
 
 func TestMain(m *testing.M) { testserver.Main(m) }
 
+// patientLease is not lost on a busy machine. A clean stop frees it at once.
+const patientLease = "1m"
+
+func newRig(t *testing.T, mode string) *scenario.Rig {
+	r := scenario.New(t, mode)
+	r.Lease = patientLease
+	return r
+}
+
+func eachMode(t *testing.T, test func(t *testing.T, r *scenario.Rig)) {
+	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+		r.Lease = patientLease
+		test(t, r)
+	})
+}
+
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)

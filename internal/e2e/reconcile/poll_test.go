@@ -13,7 +13,7 @@ import (
 
 func TestLongTransactionArrivesAcrossARestart(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "poll")
+	r := newRig(t, "poll")
 	r.SourceYAML = "include: [items]\nreconcile: off\npoll: {every: 100ms, overlap: 100ms}"
 	r.CreateTables(50)
 	r.Once()
@@ -28,7 +28,7 @@ func TestLongTransactionArrivesAcrossARestart(t *testing.T) {
 		r.Exec(`UPDATE items SET n = n + 1, updated_at = now() WHERE id = 2`)
 		r.Converges("items")
 	}
-	run.Kill()
+	r.Stop(run)
 	run = streaming(r)
 	r.Exec(`UPDATE items SET n = n + 1, updated_at = now() WHERE id = 2`)
 	r.Converges("items")
@@ -44,7 +44,7 @@ func TestLongTransactionArrivesAcrossARestart(t *testing.T) {
 
 func TestPollingFollowsEveryKindOfRelation(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "poll")
+	r := newRig(t, "poll")
 	r.CreateTables(50)
 	r.Exec(`CREATE VIEW evens AS SELECT * FROM items WHERE id % 2 = 0;
 		CREATE MATERIALIZED VIEW totals AS SELECT id % 3 AS bucket, sum(n) AS n FROM items GROUP BY 1;
@@ -88,7 +88,7 @@ func TestPollingAReadReplica(t *testing.T) {
 	reader := r.DB.NewRole(t)
 	r.Exec(`GRANT SELECT ON items, events TO ` + reader.Name)
 	replica := r.DB.On(primary.NewStandby(t, testserver.PostgresOptions{WALLevel: "replica"}))
-	r.SourceURL = replica.Server.URL(reader.Name, r.DB.Name)
+	r.SourceURL, r.Lease = replica.Server.URL(reader.Name, r.DB.Name), patientLease
 	r.SourceYAML = "reconcile: off\npoll: {every: 100ms, overlap: 100ms}"
 	r.Says(r.Once(), "mode=poll")
 	r.Equal(scenario.Tables...)
@@ -105,7 +105,7 @@ func TestPollingAReadReplica(t *testing.T) {
 
 func TestMigrateInstallsTheStamp(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "poll")
+	r := newRig(t, "poll")
 	r.Exec(`CREATE TABLE plain (id int PRIMARY KEY, n int); INSERT INTO plain VALUES (1, 0), (2, 0)`)
 	r.SourceYAML = "admin_url: " + r.DB.URL + "\npoll: {install: true, every: 100ms}"
 	const objects = `SELECT (SELECT count(*) FROM pg_attribute WHERE attrelid = 'plain'::regclass AND attname = 'updated_at')

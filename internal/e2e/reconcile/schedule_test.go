@@ -26,7 +26,7 @@ func gauge(r *scenario.Rig, sql string) func() int {
 
 func TestScheduledReconcileReportsAndMendsDrift(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	eachMode(t, func(t *testing.T, r *scenario.Rig) {
 		r.CreateTables(100)
 		r.Exec(`UPDATE items SET updated_at = now() - interval '1 hour'`)
 		r.Once()
@@ -40,7 +40,7 @@ func TestScheduledReconcileReportsAndMendsDrift(t *testing.T) {
 
 func TestScheduledReconcileNeverOverlapsItself(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "poll")
+	r := newRig(t, "poll")
 	r.Exec(`CREATE TABLE witness (id int PRIMARY KEY); INSERT INTO witness VALUES (1);
 		CREATE FUNCTION gate() RETURNS bool LANGUAGE plpgsql STABLE AS
 		'BEGIN WHILE NOT pg_try_advisory_xact_lock_shared(1) LOOP PERFORM pg_sleep(0.2); END LOOP; RETURN true; END';
@@ -64,7 +64,7 @@ func TestScheduledReconcileNeverOverlapsItself(t *testing.T) {
 // Unthrottled, these views would keep two connections busy most of the time.
 func TestBackgroundScansKeepToATenth(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "poll")
+	r := newRig(t, "poll")
 	for _, name := range []string{"a", "b", "c"} {
 		r.Exec(`CREATE VIEW ` + name + ` AS SELECT 1 AS id FROM pg_sleep(0.15)`)
 	}

@@ -12,7 +12,7 @@ import (
 
 func TestVerifyNamesAndResyncMendsWithRunStopped(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	eachMode(t, func(t *testing.T, r *scenario.Rig) {
 		r.SourceYAML = "poll: {overlap: 10ms}"
 		r.CreateTables(300)
 		r.Exec(`UPDATE items SET updated_at = now() - interval '1 hour'`)
@@ -49,7 +49,7 @@ func TestVerifyNamesAndResyncMendsWithRunStopped(t *testing.T) {
 
 func TestVerifyAndResyncUnderPgbench(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	eachMode(t, func(t *testing.T, r *scenario.Rig) {
 		accounts := 2000
 		if testserver.Long() {
 			accounts = 1_000_000
@@ -80,7 +80,7 @@ func TestVerifyAndResyncUnderPgbench(t *testing.T) {
 // Every document is wrong, so the repair races with the application on every key.
 func TestResyncNeverPutsAnOlderRowOverANewer(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	eachMode(t, func(t *testing.T, r *scenario.Rig) {
 		const rows = 200
 		r.SourceYAML = "reconcile: off\npoll: {every: 100ms}\nlimits: {rows_per_second: 2000}"
 		r.CreateTables(rows)

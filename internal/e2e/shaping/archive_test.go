@@ -13,13 +13,14 @@ const accounts = 300
 
 func TestReplayFromS3SurvivesKillsAndOutages(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	eachMode(t, func(t *testing.T, r *scenario.Rig) {
 		r.CreateSmallBank(accounts)
 		r.SourceYAML = "poll: {every: 200ms}"
 		a, store := onS3(r)
 		target := testserver.NewProxy(t, r.Mongo.Addr)
 		r.TargetURL = target.URL(r.TargetURL)
 		r.Once()
+		r.Lease = "8s" // it must run out after the kill
 		run, bank := r.Run(), r.StartSmallBank(accounts)
 		r.Says(run, "following")
 		bank.Await(60)
@@ -112,7 +113,7 @@ func TestAnArchiveHasOneWriter(t *testing.T) {
 	for _, place := range []string{"folder", "s3"} {
 		t.Run(place, func(t *testing.T) {
 			t.Parallel()
-			r := scenario.New(t, "trigger")
+			r := newRig(t, "trigger")
 			r.CreateTables(50)
 			var a archive
 			if place == "s3" {

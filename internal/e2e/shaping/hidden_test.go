@@ -43,7 +43,7 @@ func noSecret(a archive, processes ...*testserver.Process) {
 
 func TestHiddenValuesStayOutOfErrorsAndParkedRows(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "logical")
+	r := newRig(t, "logical")
 	r.Exec(orders + `; ALTER TABLE orders REPLICA IDENTITY FULL`)
 	r.SourceYAML, r.Top, r.TargetYAML = ordersSettings, "mask_key: pepper", "on_error: park"
 	a := inFolder(r)
@@ -101,7 +101,7 @@ func TestAVanishedHiddenColumnStopsItsTableOnly(t *testing.T) {
 
 func TestAKeyColumnCannotBeHidden(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "poll")
+	r := newRig(t, "poll")
 	r.CreateTables(1)
 	for _, setting := range []string{"omit: [id]", "mask: {id: redact}", "columns: [n]"} {
 		r.SourceYAML = "include: []\ntables: {items: {" + setting + "}}"

@@ -18,6 +18,22 @@ import (
 
 func TestMain(m *testing.M) { testserver.Main(m) }
 
+// patientLease is not lost on a busy machine. A clean stop frees it at once.
+const patientLease = "1m"
+
+func newRig(t *testing.T, mode string) *scenario.Rig {
+	r := scenario.New(t, mode)
+	r.Lease = patientLease
+	return r
+}
+
+func eachMode(t *testing.T, test func(t *testing.T, r *scenario.Rig)) {
+	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+		r.Lease = patientLease
+		test(t, r)
+	})
+}
+
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
@@ -25,13 +41,13 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// eachRecording is scenario.Each, with both of the ways that a trigger records.
+// eachRecording is eachMode, with both of the ways that a trigger records.
 func eachRecording(t *testing.T, test func(t *testing.T, r *scenario.Rig, everyVersion bool)) {
 	for _, name := range []string{"logical", "trigger-keys", "trigger-rows", "poll"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			mode, record, _ := strings.Cut(name, "-")
-			r := scenario.New(t, mode)
+			r := newRig(t, mode)
 			if r.SourceYAML = "poll: {every: 200ms}\n"; record != "" {
 				r.SourceYAML += "trigger: {record: " + record + "}\n"
 			}

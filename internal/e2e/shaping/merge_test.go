@@ -18,8 +18,8 @@ func mergedSource(r *scenario.Rig, name, url, mode string) string {
 
 func TestMergedSourcesNeverTouchEachOthersDocuments(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
-		eu := scenario.New(t, r.Mode)
+	eachMode(t, func(t *testing.T, r *scenario.Rig) {
+		eu := newRig(t, r.Mode)
 		r.CreateTables(20)
 		eu.CreateTables(20)
 		eu.Exec(`UPDATE items SET n = 7`)
@@ -75,7 +75,7 @@ func TestManySourcesKeepToTheirConnections(t *testing.T) {
 		one := scenario.On(t, scenario.Modes[i%3], server.NewDatabase(t, testserver.Replication), testserver.SharedMongo(t))
 		one.CreateTables(rows)
 		if all = append(all, one); i == 0 {
-			r, one.SourceYAML, one.Lease = one, "merge: true", "30s"
+			r, one.SourceYAML, one.Lease = one, "merge: true", patientLease
 		} else {
 			r.Top += mergedSource(r, fmt.Sprint("shard", i), one.SourceURL, one.Mode)
 		}

@@ -1,11 +1,13 @@
 package shaping
 
 import (
+	"errors"
 	"slices"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/rowtide/rowtide/internal/compare"
 	"github.com/rowtide/rowtide/internal/scenario"
 )
 
@@ -78,7 +80,7 @@ func TestSettingsGiveTheSameRowsEverywhere(t *testing.T) {
 // With a filter alone, a large value is missing only when the row starts to match.
 func TestARowThatStartsToMatchArrivesWhole(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "logical")
+	r := newRig(t, "logical")
 	r.Exec(orders + `; DROP VIEW want.orders; CREATE VIEW want.orders AS SELECT * FROM orders WHERE status = 'paid'`)
 	r.SourceYAML = `include: []` + "\n" + `tables: {orders: {where: status == "paid"}}`
 	a := inFolder(r)
@@ -93,7 +95,7 @@ func TestARowThatStartsToMatchArrivesWhole(t *testing.T) {
 
 func TestChangedSettingsReconcileThatTable(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	eachMode(t, func(t *testing.T, r *scenario.Rig) {
 		r.Exec(orders + `; CREATE TABLE other AS SELECT 1 AS id; ALTER TABLE other ADD PRIMARY KEY (id)`)
 		r.Top = "mask_key: pepper"
 		a := inFolder(r)
@@ -130,7 +132,7 @@ func TestIgnoreDeleteKeepsDocumentsAndArchivedRows(t *testing.T) {
 
 func TestCopyFalseTakesOnlyChanges(t *testing.T) {
 	t.Parallel()
-	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+	eachMode(t, func(t *testing.T, r *scenario.Rig) {
 		r.Exec(`CREATE TABLE t (id int PRIMARY KEY, note text, updated_at timestamptz); CREATE INDEX ON t (updated_at);
 			ALTER TABLE t ALTER note SET STORAGE EXTERNAL;
 			INSERT INTO t SELECT i, repeat('x', 9000), now() - interval '1 day' FROM generate_series(1, 5) i;
@@ -143,7 +145,12 @@ func TestCopyFalseTakesOnlyChanges(t *testing.T) {
 		r.Once()
 		r.Expect(0, "resync")
 		r.Expect(0, "verify")
-		if err := a.shaped("t"); err != nil {
+		archived := "want.t"
+		if r.Mode == "poll" {
+			archived = "t" // the delete can reach it only by a full read
+		}
+		_, err := compare.Table(t.Context(), a.conn, "want.t", r.Target.Collection("t"))
+		if err := errors.Join(err, a.gives("t", archived)); err != nil {
 			t.Error(err)
 		}
 	})

@@ -80,7 +80,7 @@ func TestTailShowsChangesBesideARunningPipeline(t *testing.T) {
 
 func TestTailInstallsNothing(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "auto")
+	r := newRig(t, "auto")
 	r.CreateTables(1)
 	before, process := footprint(r), tail(r, "shop:items")
 	r.Exec(`INSERT INTO items (id, n) VALUES (2, 42)`)
@@ -96,11 +96,25 @@ func TestTailInstallsNothing(t *testing.T) {
 
 func TestTailJudgesARowWhoseLargeValueWasNotSent(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "logical")
+	r := newRig(t, "logical")
 	r.Exec(orders)
 	r.SourceYAML = "include: []\ntables: {orders: {where: len(note) > 100}}"
 	r.Expect(0, "migrate", "up")
 	process := tail(r)
 	r.Exec(`UPDATE orders SET quantity = 77 WHERE id = 1`)
 	r.Says(process, `"quantity":77`)
+}
+
+func TestTailStopsWhenAMaskedColumnIsRenamed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "logical")
+	r.Exec(`CREATE TABLE visits (id int PRIMARY KEY, ip text)`)
+	r.SourceYAML = "include: []\ntables: {visits: {mask: {ip: redact}}}"
+	r.Expect(0, "migrate", "up")
+	process := tail(r)
+	r.Exec(`ALTER TABLE visits RENAME ip TO old_ip; ALTER TABLE visits ADD ip text; INSERT INTO visits VALUES (1, 'secret-1')`)
+	r.Exits(process, 1)
+	if r.Says(process, "old_ip"); strings.Contains(process.Output(), "secret-") {
+		t.Error("the masked value was printed")
+	}
 }
