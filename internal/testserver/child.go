@@ -18,13 +18,14 @@ type child struct {
 	done chan struct{} // closed once cmd.ProcessState is set
 }
 
-// startChild starts cmd, which is sent orphaned if this program dies. It gets its own process group, so that on
-// Ctrl-C this program chooses the order in which things stop.
+// startChild starts cmd, which is sent orphaned if this program dies. It gets its own session, so that on
+// Ctrl-C this program chooses the order in which things stop. Linux also shares the processors by session, and each
+// PostgreSQL backend takes one: on a busy machine they would starve a MongoDB that had none.
 func startChild(cmd *exec.Cmd, orphaned syscall.Signal) (*child, error) {
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
-	cmd.SysProcAttr.Setpgid = true
+	cmd.SysProcAttr.Setsid = true
 	c := &child{cmd: cmd, done: make(chan struct{})}
 	started := make(chan error)
 	go func() {
