@@ -38,7 +38,6 @@ var (
 	}
 	MongoImportTool = Tool{pkg: "mongo-tools", version: "100.13", programs: []string{"mongoimport"}}
 	SeaweedTool     = Tool{pkg: "seaweedfs", version: "4.18", programs: []string{"weed"}}
-	PrometheusTool  = Tool{pkg: "prometheus", version: "2.34", programs: []string{"promtool"}}
 	LintTool        = Tool{pkg: "golangci-lint", version: "2.12", programs: []string{"golangci-lint"}, minMajor: 2}
 )
 

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rowtide/rowtide/internal/scenario"
 	"github.com/rowtide/rowtide/internal/testserver"
 )
 
@@ -18,7 +17,7 @@ const alerts = "../../../deploy/alerts.yaml"
 
 func TestMetricsAndChecks(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "logical")
+	r := newRig(t, "logical")
 	r.CreateTables(10)
 	owner := listen(r)
 	owner.serves("/readyz", 200)
@@ -60,7 +59,7 @@ func TestMetricsAndChecks(t *testing.T) {
 
 func TestRequestsDoNotReachTheSource(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "poll")
+	r := newRig(t, "poll")
 	r.CreateTables(10)
 	proxy := testserver.NewProxy(t, testserver.ReplicaPostgres(t).Addr)
 	r.SourceURL = proxy.URL(r.SourceURL)
@@ -81,7 +80,7 @@ func TestRequestsDoNotReachTheSource(t *testing.T) {
 
 func TestPageShowsNamesAsText(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "logical")
+	r := newRig(t, "logical")
 	r.CreateTables(100)
 	r.Exec(`CREATE TABLE "<img src=x onerror=document.body.remove()>" (id int PRIMARY KEY)`)
 	run := listen(r)

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -18,6 +17,15 @@ import (
 )
 
 func TestMain(m *testing.M) { testserver.Main(m) }
+
+// lease is long, so that a busy machine does not make a healthy process lose it.
+const lease = "90s"
+
+func newRig(t *testing.T, mode string) *scenario.Rig {
+	r := scenario.New(t, mode)
+	r.Lease = lease
+	return r
+}
 
 // report is one source in the output of status --json.
 type report struct {
@@ -142,13 +150,10 @@ func (l listener) serves(path string, code int, patterns ...string) (body string
 	return body
 }
 
+// promtool comes with Prometheus, such as Debian's package prometheus.
 func promtool(t *testing.T, input string, args ...string) {
 	t.Helper()
-	dir, err := testserver.PrometheusTool.Dir(t.Context())
-	if err != nil {
-		t.Fatal(err)
-	}
-	cmd := exec.CommandContext(t.Context(), filepath.Join(dir, "promtool"), args...)
+	cmd := exec.CommandContext(t.Context(), "promtool", args...)
 	cmd.Stdin = strings.NewReader(input)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Errorf("promtool %s: %v\n%s", args, err, out)

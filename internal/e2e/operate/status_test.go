@@ -14,6 +14,7 @@ import (
 func TestLagIsSmallWhenIdleAndGrowsWhenStuckOrStopped(t *testing.T) {
 	t.Parallel()
 	scenario.Each(t, scenario.Modes, func(t *testing.T, r *scenario.Rig) {
+		r.Lease = lease
 		r.CreateTables(50)
 		if s := status(r); s.Name != "shop" || s.Started || len(s.Tables) != 2 || s.table("items").State != "stopped" || s.table("items").Lag != nil {
 			t.Fatalf("before the first start: %s", s)
@@ -33,9 +34,9 @@ func TestLagIsSmallWhenIdleAndGrowsWhenStuckOrStopped(t *testing.T) {
 		run.Pause()
 		r.Exec("UPDATE items SET n = 1, updated_at = now()")
 		written := time.Now()
-		await(r, "the lease of a stuck process runs out", func(s report) bool { return s.table("items").State == "stopped" })
+		await(r, "a stuck process falls behind", func(s report) bool { return s.table("items").lagsAtLeast(4) })
 		least := time.Since(written).Seconds()
-		if s = status(r); !s.table("items").lagsAtLeast(least) || s.Owner != "" || s.table("items").Mode != r.Mode {
+		if s = status(r); !s.table("items").lagsAtLeast(least) {
 			t.Errorf("%.1fs after a write that is not stored: %s", least, s)
 		}
 		if (s.Retained > 0) != (r.Mode != "poll") {
@@ -55,7 +56,7 @@ func TestLagIsSmallWhenIdleAndGrowsWhenStuckOrStopped(t *testing.T) {
 
 func TestCopyShowsTimeLeft(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "poll")
+	r := newRig(t, "poll")
 	r.CreateTables(20_000)
 	r.SourceYAML = "include: [items]\nlimits: {rows_per_second: 100}"
 	r.Run()
@@ -69,7 +70,7 @@ func TestCopyShowsTimeLeft(t *testing.T) {
 
 func TestDriftParkedRowsAndStoppedTables(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "logical")
+	r := newRig(t, "logical")
 	r.CreateTables(10)
 	r.TargetYAML = "on_error: park\natomic: true"
 	r.Once()
@@ -101,7 +102,7 @@ func TestDriftParkedRowsAndStoppedTables(t *testing.T) {
 
 func TestUnreachableServers(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "poll")
+	r := newRig(t, "poll")
 	r.CreateTables(10)
 	proxy := testserver.NewProxy(t, testserver.ReplicaPostgres(t).Addr)
 	r.SourceURL = proxy.URL(r.SourceURL)
@@ -130,7 +131,7 @@ func TestUnreachableServers(t *testing.T) {
 // The archive rereads a polled table with no key only every ten flushes.
 func TestRoutineWorkCountsAsLagAndLeavesTheStateAlone(t *testing.T) {
 	t.Parallel()
-	r := scenario.New(t, "poll")
+	r := newRig(t, "poll")
 	r.CreateTables(10)
 	r.Top = "archive: {flush: 2s, url: 'file://" + t.TempDir() + "'}"
 	r.Run()

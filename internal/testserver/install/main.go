@@ -13,7 +13,6 @@ import (
 
 var tools = []testserver.Tool{
 	testserver.PostgresTool, testserver.MongoTool, testserver.MongoImportTool, testserver.SeaweedTool, testserver.LintTool,
-	testserver.PrometheusTool,
 }
 
 func main() {
