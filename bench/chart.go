@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"image/color"
 	"io/fs"
@@ -13,9 +14,11 @@ import (
 	"gonum.org/v1/plot/plotter"
 	"gonum.org/v1/plot/text"
 	"gonum.org/v1/plot/vg"
+	"gonum.org/v1/plot/vg/draw"
+	"gonum.org/v1/plot/vg/vgsvg"
 )
 
-const barPitch = 17 // points
+const chartWidth, margin, barPitch = 580, 12, 17 // points
 
 // modeColors follow modeNames. Baselines are grey.
 var modeColors = []color.Color{color.RGBA{0, 114, 178, 255}, color.RGBA{230, 159, 0, 255}, color.RGBA{0, 158, 115, 255}}
@@ -79,7 +82,22 @@ func drawChart(path, title, axis string, bars []*figure) error {
 	}
 	p.NominalY(names...)
 	p.X.Min, p.X.Max = 0, p.X.Max*1.15 // room for the longest bar's label
-	return p.Save(560, vg.Length(75+barPitch*len(bars)), path)
+	return save(p, vg.Length(75+barPitch*len(bars)), path)
+}
+
+// save adds a margin, on a background that keeps the chart readable in a dark page.
+func save(p *plot.Plot, height vg.Length, path string) error {
+	canvas := vgsvg.New(chartWidth, height+2*margin)
+	page := draw.New(canvas)
+	page.SetColor(color.White)
+	page.Fill(page.Path())
+	p.Draw(draw.Crop(page, margin, -margin, margin, -margin))
+	var svg bytes.Buffer
+	if _, err := canvas.WriteTo(&svg); err != nil {
+		return err
+	}
+	// Few readers have the font that plot measures with. Arial has the same widths.
+	return os.WriteFile(path, bytes.ReplaceAll(svg.Bytes(), []byte("Liberation Sans"), []byte("Liberation Sans,Arial,sans-serif")), 0o644)
 }
 
 // addBar draws the median, a line from the lowest to the highest value, and the number.

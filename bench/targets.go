@@ -44,7 +44,7 @@ func (r *results) judge() (all []verdict) {
 		r.memoryAtMost("Peak memory, every run", workloadNames()...).sized(fullRows),
 		r.memoryAtMost("Peak memory, two million rows in one transaction", bulk).sized(r.Sizes.Bulk >= targetBulk),
 		r.memoryAtMost("Peak memory, ten times the rows", tenfold).sized(fullRows),
-		atMost("Decoding and converting a pgbench row", r.find(goBenchmark, "rowtide", allocsPerRow), 1, "allocations"))
+		atMost("Decoding and converting a pgbench row", r.find(goBenchmark, "rowtide", allocsPerRow), 1, "allocs/row"))
 }
 
 // atLeast compares a mode's median with a baseline's.
