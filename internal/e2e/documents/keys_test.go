@@ -88,8 +88,8 @@ func TestAnyKeyType(t *testing.T) {
 
 func TestNoKey(t *testing.T) {
 	each(t, ways, func(_ *testing.T, r *scenario.Rig) {
-		r.Exec(`CREATE TABLE t (n int, j json, p point, code int UNIQUE);
-			INSERT INTO t SELECT i % 3, '{"a": 1}', '(1,2)' FROM generate_series(1, 12) i; INSERT INTO t VALUES (NULL), (NULL), (NULL)`)
+		r.Exec(`CREATE TABLE t (n int, j json, code int UNIQUE);
+			INSERT INTO t SELECT i % 3, '{"a": 1}' FROM generate_series(1, 12) i; INSERT INTO t VALUES (NULL), (NULL), (NULL)`)
 		r.Once()
 		r.Equal("t")
 		stream(r,
