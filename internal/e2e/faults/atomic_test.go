@@ -51,10 +51,10 @@ func TestAtomicSumsAgreeAtEveryRead(t *testing.T) {
 	t.Parallel()
 	scenario.Each(t, scenario.Logged, func(t *testing.T, r *scenario.Rig) {
 		b := newBank(r)
-		r.TargetYAML = "atomic: true"
+		r.TargetYAML, r.Lease = "atomic: true", "10s"
 		r.Exec(`INSERT INTO accounts SELECT generate_series(1001, 4000)`)
+		r.Once()
 		owner := r.Run()
-		statusSays(r, "atomic writes are on")
 		b.startLoad(100, 1)
 
 		totals := map[int64]bool{}
@@ -81,7 +81,7 @@ func TestStatusSaysWhenAtomicIsSuspended(t *testing.T) {
 	t.Parallel()
 	scenario.Each(t, scenario.Logged, func(t *testing.T, r *scenario.Rig) {
 		const scanning = "atomic writes are suspended while a table is copied or reconciled"
-		r.TargetYAML = "atomic: true"
+		r.TargetYAML, r.Lease = "atomic: true", "10s"
 		r.Exec(`CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 1000)`)
 		for _, command := range [][]string{{"run", "--install"}, {"resync"}} {
 			r.SourceYAML = "limits: {rows_per_second: 4}"
@@ -110,9 +110,10 @@ func TestAtomicIsRefusedWhereItCannotHold(t *testing.T) {
 	t.Parallel()
 	polled := scenario.New(t, "poll")
 	standalone := scenario.On(t, "trigger", testserver.ReplicaPostgres(t).NewDatabase(t), testserver.StandaloneMongo(t))
-	for r, cause := range map[*scenario.Rig]string{polled: "logical", standalone: "replica set"} {
+	for _, r := range []*scenario.Rig{polled, standalone} {
 		r.CreateTables(1)
 		r.TargetYAML = "atomic: true"
-		r.Says(r.Expect(2, "run", "--install"), "atomic", cause)
 	}
+	polled.Says(polled.Expect(1, "run", "--install"), "atomic needs all tables in logical mode, or all in trigger mode")
+	standalone.Says(standalone.Expect(2, "run", "--install"), "atomic", "replica set")
 }

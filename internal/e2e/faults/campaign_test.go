@@ -69,7 +69,6 @@ func TestCampaign(t *testing.T) {
 			random := rand.New(rand.NewPCG(*seed, uint64(i)))
 			faults := deal(random, laneFaults, (*faultCount-onServers+i)/len(scenario.Modes))
 			l := newLane(t, mode, testserver.LogicalPostgres(t), testserver.SharedMongo(t), random)
-			l.settles()
 			for _, f := range faults {
 				since := time.Now()
 				l.begin()
@@ -114,6 +113,7 @@ func newLane(t *testing.T, mode string, source *testserver.Postgres, target *tes
 		l.toTarget = testserver.NewProxy(t, target.Addr)
 		r.TargetURL = l.toTarget.URL(r.TargetURL)
 	}
+	l.Once()
 	l.owner = l.run()
 	return l
 }

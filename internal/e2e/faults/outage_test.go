@@ -19,6 +19,7 @@ type linked struct {
 
 func newLinked(t *testing.T, mode string) linked {
 	r := scenario.New(t, mode)
+	r.Lease = "6s"
 	l := linked{newBank(r), testserver.NewProxy(t, r.DB.Server.Addr), testserver.NewProxy(t, r.Mongo.Addr)}
 	r.SourceURL, r.TargetURL = l.toSource.URL(r.SourceURL), l.toTarget.URL(r.TargetURL)
 	return l

@@ -32,7 +32,7 @@ func validate(r *scenario.Rig, collection string, validator bson.M) {
 // guardUsers copies a table, and gives its collection a validator and a unique index that the table lacks.
 func guardUsers(r *scenario.Rig) {
 	r.T.Helper()
-	r.Lease = "10s" // no shorter than usual, since these tests take large rows
+	r.Lease = "10s" // the default, since a busy server is slow over large rows
 	r.Exec(`CREATE TABLE users (id int PRIMARY KEY, email text, bio text, updated_at timestamptz NOT NULL DEFAULT now());
 		INSERT INTO users VALUES (1, 'a'), (2, 'b'), (3, 'c')`)
 	r.Once()

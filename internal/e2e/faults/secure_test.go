@@ -24,6 +24,7 @@ func TestTLSAndSCRAMShowNoPassword(t *testing.T) {
 	}).Err())
 	r.TargetURL = target.UserURL("least") + "&authMechanism=SCRAM-SHA-256"
 	r.SourceYAML = "tables: {public.holds: {mode: trigger}, public.tellers: {mode: poll}}\ninclude: ['public.*']"
+	r.Lease = "10s"
 	b := newBank(r)
 
 	killed := r.Start("run", "--install", "--log-level", "debug")

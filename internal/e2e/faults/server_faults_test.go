@@ -44,7 +44,6 @@ func newSite(t *testing.T, random *rand.Rand) *site {
 	for _, mode := range scenario.Modes {
 		s.lanes = append(s.lanes, newLane(t, mode, s.source, s.target, random))
 	}
-	s.each((*lane).settles)
 	return s
 }
 

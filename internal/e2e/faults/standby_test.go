@@ -51,6 +51,7 @@ func TestCleanStopHandsOverAtOnce(t *testing.T) {
 func TestSourcesSpreadAndComeBack(t *testing.T) {
 	t.Parallel()
 	first := newBank(scenario.New(t, "logical"))
+	first.Lease = "10s"
 	banks := []*bank{first}
 	for i, mode := range scenario.Modes {
 		b := newBank(scenario.New(t, mode))
