@@ -104,7 +104,11 @@ func TestUnreachableServers(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "poll")
 	r.CreateTables(10)
-	proxy := testserver.NewProxy(t, testserver.ReplicaPostgres(t).Addr)
+	proxy, err := testserver.StartProxy(testserver.ReplicaPostgres(t).Addr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer proxy.Close()
 	r.SourceURL = proxy.URL(r.SourceURL)
 	run := listen(r)
 	run.serves("/readyz", 200)
@@ -120,9 +124,7 @@ func TestUnreachableServers(t *testing.T) {
 	run.serves("/healthz", 200)
 	run.serves("/metrics", 200, `^rowtide_retries_total\S+ [1-9]`, `^rowtide_role\S+role="retrying"\S+ 1`)
 
-	closed := testserver.NewProxy(t, r.Mongo.Nodes[0].Addr)
-	closed.Close()
-	r.SourceURL, r.TargetURL = r.DB.URL, "mongodb://"+closed.Addr+"/?serverSelectionTimeoutMS=200"
+	r.SourceURL, r.TargetURL = r.DB.URL, "mongodb://"+proxy.Addr+"/?serverSelectionTimeoutMS=200"
 	if s := parse(r, r.Expect(1, "status", "--json").Stdout()); !strings.Contains(s.Error, "MongoDB") || len(s.Tables) != 0 {
 		t.Errorf("with the target down: %s", s)
 	}
