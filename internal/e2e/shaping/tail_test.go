@@ -46,6 +46,12 @@ func TestTailShowsChangesBesideARunningPipeline(t *testing.T) {
 		r.Says(lines, `"key":{"id":2},"new":{"id":2,"total":9.50,"card":"[redacted]"}}`)
 		r.Says(plugin, `"schema":"public","table":"orders","columnnames":["id","total","card"],"columntypes":["integer","numeric(8,2)","text"],"columnvalues":[2,9.50,"[redacted]"]`)
 		r.Exec(`ALTER TABLE orders ADD note text; INSERT INTO orders VALUES (3, 1, NULL, 'added')`)
+		if r.Mode == "logical" {
+			// The temporary slot is made anew, and what came in between is owned up to.
+			r.Says(lines, "a temporary slot cannot resume")
+			r.Says(plugin, "a temporary slot cannot resume")
+			r.Exec(`UPDATE orders SET total = 2 WHERE id = 3`)
+		}
 		r.Says(lines, `"note":"added"`)
 		r.Exec(`DELETE FROM orders WHERE id = 3`)
 		if r.Mode == "poll" {
