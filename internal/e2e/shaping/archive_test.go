@@ -100,7 +100,9 @@ func TestAnArchiveAddedLaterStartsWholeAndKeepsWhatDoctorSays(t *testing.T) {
 		if err := a.gives("t", "t"); err != nil {
 			t.Error(err)
 		}
-		written := slices.DeleteFunc(history(), func(step string) bool { return !strings.HasPrefix(step, "insert") && !strings.HasPrefix(step, "update") })
+		written := slices.DeleteFunc(history(), func(step string) bool {
+			return !strings.HasPrefix(step, "insert") && !strings.HasPrefix(step, "update")
+		})
 		if everyVersion && !slices.Equal(written, []string{"insert1", "update2", "update3", "update4"}) {
 			t.Errorf("the versions are %s", history())
 		}
