@@ -45,7 +45,7 @@ func TestSelect(t *testing.T) {
 		`include: ["*.*"]`:                        "public.events public.orders public.tmp_a sales.leads",
 		"exclude: [tmp_*, ORDERS, gone]":          "public.events",
 		"include: [tmp_a], exclude: [tmp_*]":      "public.tmp_a",
-		"include: [orders], exclude: [orders]":    "",
+		"include: [orders], exclude: [orders]":    "(exclude leaves no table to capture; narrow it, or widen include)",
 		"include: [], tables: {reports.totals: }": "reports.totals",
 		"include: [orders, public.oders]":         `public.orders (include: "public.oders" matches nothing; did you mean "public.orders"?)`,
 		"include: [reports.*]": `(include: "reports.*" matches nothing that globs take: they skip views, foreign tables, partitions ` +

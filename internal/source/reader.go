@@ -72,6 +72,7 @@ func (r Reader) Read(ctx context.Context, step func(context.Context, *pg.Tx) (ro
 		return r.transact(ctx, func(tx *pg.Tx) (err error) {
 			ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 			defer cancel()
+			defer r.spend(time.Now())
 			rows, err = step(ctx, tx)
 			return err
 		})
@@ -93,7 +94,10 @@ func (r Reader) ReadWhole(ctx context.Context, fn func(snapshot pg.Snapshot, sca
 		return r.transact(ctx, func(tx *pg.Tx) error {
 			checked := time.Now()
 			return fn(tx.Snapshot, func(fn func([]pg.Found) error) error {
+				asked := time.Now()
 				return tx.Scan(ctx, r.Table.Table, r.Limit, func(rows []pg.Found) error {
+					r.spend(asked)
+					defer func() { asked = time.Now() }()
 					if time.Since(checked) > 500*time.Millisecond {
 						checked = time.Now()
 						if blocking, err := tx.Blocking(ctx); err != nil {
@@ -128,8 +132,12 @@ func (r Reader) transact(ctx context.Context, fn func(*pg.Tx) error) error {
 			return err
 		}
 	}
-	if r.Background {
-		defer func(began time.Time) { throttle.duty.Spend(time.Since(began)) }(time.Now())
-	}
 	return pg.Read(ctx, r.Source.Pool, []*capture.Table{r.Table.Table}, fn)
+}
+
+// spend books time in which the source worked for us, not that in which it waited.
+func (r Reader) spend(since time.Time) {
+	if r.Background {
+		r.Source.throttle.duty.Spend(time.Since(since))
+	}
 }
