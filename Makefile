@@ -11,11 +11,14 @@ build: ## Build bin/rowtide
 	go build -o bin/rowtide ./cmd/rowtide
 
 # Go's test cache cannot see a change of server or of the binary that tests build, hence -count=1.
+# One end-to-end package fills two cores, so they take turns.
+TEST = go test -count=1 -parallel 6 -timeout $(or $(TIMEOUT),10m)
 test: ## Run the tests against real servers, which are installed if missing
-	go test -count=1 -parallel 6 -timeout 20m ./...
+	$(TEST) $$(go list ./... | grep -v /e2e/)
+	$(TEST) -p 1 ./internal/e2e/...
 
 test-long: ## Run the tests at full size, with the slow ones
-	ROWTIDE_LONG=1 go test -count=1 -timeout 2h ./...
+	ROWTIDE_LONG=1 $(MAKE) test TIMEOUT=2h
 
 test-matrix: ## Run the tests on the oldest and the newest supported servers
 	ROWTIDE_POSTGRES_VERSION=14 ROWTIDE_MONGODB_VERSION=7.0 $(MAKE) test

@@ -153,6 +153,9 @@ func (s *session) retire(ctx context.Context, plan *plan) error {
 			return err
 		}
 		if err != nil {
+			if outage := s.source.Confirm(ctx); outage != nil {
+				return outage
+			}
 			s.Logger.Warn("objects that are no longer used remain on the source; rowtide migrate up removes them", "mode", name, "error", err)
 		}
 	}

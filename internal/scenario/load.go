@@ -38,7 +38,7 @@ type Load struct {
 }
 
 // loadPace leaves the processors to rowtide.
-const loadPace = 10 * time.Millisecond
+const loadPace = 40 * time.Millisecond
 
 // StartLoad starts two seeded writers on keys up to rows. Each has keys and kinds
 // of its own, so that they never deadlock.

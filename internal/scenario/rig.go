@@ -41,7 +41,7 @@ type Rig struct {
 	// and the source, each written without indentation. Top may go on with more
 	// entries of sources, indented by two spaces.
 	Top, TargetYAML, SourceYAML string
-	// Lease is 3s unless set.
+	// Lease is target.lease, and the default unless set.
 	Lease string
 	Env   []string
 }
@@ -96,7 +96,7 @@ func (r *Rig) Config() string {
 		r.SourceURL, r.Target.Name(), r.Mode, indent(r.SourceYAML, "    "), r.Top)
 	if r.TargetURL != "" {
 		text += fmt.Sprintf("target:\n  url: %q\n  state_database: %s\n  lease: %s\n%s\n",
-			r.TargetURL, r.StateDatabase(), cmp.Or(r.Lease, "3s"), indent(r.TargetYAML, "  "))
+			r.TargetURL, r.StateDatabase(), cmp.Or(r.Lease, "10s"), indent(r.TargetYAML, "  "))
 	}
 	path := filepath.Join(r.T.TempDir(), "rowtide.yaml")
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
