@@ -146,7 +146,7 @@ func (g *generation) sift(changes []capture.Change) []capture.Change {
 }
 
 func (g *generation) noteStale(t *table, stale capture.Stale) {
-	switch {
+	switch t.settled = false; {
 	case stale.Cause == capture.Gap:
 		g.gap(t.state, stale.Reason)
 	case t.feed.Logged:

@@ -47,6 +47,8 @@ type table struct {
 	// busy reports that a task is running, and rested when the last one ended.
 	busy   bool
 	rested time.Time
+	// settled reports that the stream has passed the cause of all work that is pending.
+	settled bool
 	// awaited counts the requests that wait for the table.
 	awaited int
 	// compared is when the last task that included an Audit began, and found is what it found.

@@ -174,13 +174,13 @@ func (g *generation) reach(ctx context.Context, moment time.Time, tables ...*tab
 	return nil
 }
 
-// settle waits until all that has been committed to a table is written.
-func (g *generation) settle(ctx context.Context, t *table) error {
+// settle waits until all that has been committed to the tables is written.
+func (g *generation) settle(ctx context.Context, tables ...*table) error {
 	now, err := pg.Now(ctx, g.source.Pool)
 	if err != nil {
 		return err
 	}
-	return g.reach(ctx, now, t)
+	return g.reach(ctx, now, tables...)
 }
 
 // lookup serves apply.Batch.Lookup.

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -58,6 +59,16 @@ func (g *generation) admitJoining(ctx context.Context) error {
 		if len(stragglers) > 0 {
 			g.Logger.Info("transactions older than the capture are still open; tables will be reconciled when they end")
 		}
+		// Once for all, instead of once for each table's task.
+		logged := slices.DeleteFunc(slices.Collect(maps.Keys(gaps)), func(t *table) bool { return !t.feed.Logged })
+		g.locked(func() {
+			for _, t := range logged {
+				t.settled = !t.busy
+			}
+		})
+		if err := g.settle(ctx, logged...); err != nil {
+			return err
+		}
 		g.locked(func() {
 			for t, before := range gaps {
 				t.state.Joining = t.state.Gaps != before // a gap during the wait starts it over
@@ -92,6 +103,7 @@ func (g *generation) checkStragglers(ctx context.Context) error {
 			if slices.ContainsFunc(t.state.Stragglers, ended) {
 				t.state.Stragglers = slices.DeleteFunc(slices.Clone(t.state.Stragglers), ended)
 				t.state.Demand(state.Repair, "a transaction older than the capture has ended")
+				t.settled = false
 				g.edit(t)
 			}
 		}

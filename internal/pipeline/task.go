@@ -29,8 +29,10 @@ func (g *generation) perform(ctx context.Context, t *table) error {
 		return err
 	}
 	j := &job{generation: g, table: t}
+	var settled bool
 	g.locked(func() {
 		j.task = t.state.Task
+		settled, t.settled = t.settled, false
 		if j.task.Began.IsZero() {
 			j.task.Began = now
 			// What became due since the Task did is served by it.
@@ -43,9 +45,12 @@ func (g *generation) perform(ctx context.Context, t *table) error {
 	})
 	// A change from before the cause of the Task must not land on top of its work.
 	// Polled rows are current when they are read, so there only the queue matters.
-	if t.feed.Logged {
+	// A copy begins only after the table has joined, which includes that wait.
+	switch {
+	case j.task.Work == state.Copy:
+	case t.feed.Logged && !settled:
 		err = g.reach(ctx, now, t)
-	} else {
+	default:
 		err = g.drainQueue(ctx, false)
 	}
 	if err != nil {
