@@ -115,7 +115,7 @@ func (d *Deployment) Run(ctx context.Context, workers []*Worker) error {
 		}
 	}
 	err := each(workers, func(w *Worker) (err error) {
-		if w.Outcome, err = w.Pipeline.Run(ctx); w.errand != nil {
+		if w.Outcome, err = w.Run(ctx); w.errand != nil {
 			w.errand.withdraw(ctx)
 			if err == nil {
 				return w.shortfall()

@@ -71,7 +71,7 @@ func (j *job) mendKeyless(ctx context.Context, whole bool) error {
 	}
 	err := c.ReadWhole(ctx, func(snapshot pg.Snapshot, scan source.Scan) error {
 		j.locked(func() {
-			j.seen, j.table.state.Seen = &snapshot, snapshot.String()
+			j.seen, j.state.Seen = &snapshot, snapshot.String()
 			j.hold.changes = slices.DeleteFunc(j.hold.changes, func(c capture.Change) bool { return j.hasSeen(&c) })
 			j.edit(j.table)
 		})

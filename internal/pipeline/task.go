@@ -14,6 +14,7 @@ import (
 // job is a table's Task while it runs.
 type job struct {
 	*generation
+	// The table is embedded less deeply than the session, so state is the table's.
 	*table
 	// task is the table's state.Task. Only the job changes it, and under the lock.
 	task *state.Task
@@ -84,7 +85,7 @@ func (j *job) advance(place state.Place, found state.Drift) {
 
 // finish ends the Task. It is called under the lock, once all its work is queued.
 func (j *job) finish(found state.Drift) {
-	stored := j.table.state
+	stored := j.state
 	stored.Task, stored.Swept, found.Finished = nil, j.task.Began, time.Now()
 	j.edit(j.table)
 	wake(j.writeNow)
