@@ -85,7 +85,11 @@ func (b *builder) stale(t *subject, cause capture.Cause, reason string) {
 
 func (b *builder) addEvents(events []event, keys []sides) {
 	b.Changes = make([]capture.Change, 0, len(events))
+	lastTruncate := map[*subject]int{}
 	for i := range events {
+		if events[i].op == 'T' {
+			lastTruncate[events[i].subject] = i
+		}
 		if t := keys[i].before; t != nil {
 			t.last, t.left = i, nil
 		}
@@ -102,7 +106,7 @@ func (b *builder) addEvents(events []event, keys []sides) {
 		case ev.op == 'T':
 			b.addTruncate(ev)
 		case !ev.image:
-			b.addCurrent(ev, i, keys[i])
+			b.addCurrent(ev, i, keys[i], i < lastTruncate[ev.subject])
 		case overtook:
 			if ev.after != nil {
 				b.add(ev.change(capture.Insert, nil, ev.after, 1))
@@ -119,7 +123,7 @@ func (b *builder) addEvents(events []event, keys []sides) {
 }
 
 // addCurrent delivers each key once, at its last event, with the row that it has now.
-func (b *builder) addCurrent(ev *event, index int, k sides) {
+func (b *builder) addCurrent(ev *event, index int, k sides, truncated bool) {
 	settles := func(t *touch) bool { return t != nil && t.last == index }
 	if settles(k.before) && settles(k.after) && k.before.row == nil && k.after.row != nil {
 		b.add(ev.change(capture.Update, keyOnly(ev.subject, k.before.key), k.after.row, 1))
@@ -133,6 +137,7 @@ func (b *builder) addCurrent(ev *event, index int, k sides) {
 		switch t.left = t.row; {
 		case slices.ContainsFunc(ev.subject.Key, func(i int) bool { return t.key[i].State == capture.Null }):
 			b.stale(ev.subject, capture.RowsChanged, "a row's key was NULL")
+		case t.row == nil && t == k.after && truncated: // it was not deleted, and a consumer may tell the two apart
 		case t.row == nil:
 			b.add(ev.change(capture.Delete, keyOnly(ev.subject, t.key), nil, uint64(half)))
 		case t.fresh:

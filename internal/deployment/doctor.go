@@ -141,7 +141,7 @@ func (s *Source) inspectDestination(ctx context.Context, u *setup, d *Diagnosis)
 	}
 	var targets []apply.Target
 	for _, c := range u.choices {
-		if c.GuardHidden(u.known.Tables[c.Name()]); c.Problem != nil {
+		if c.GuardHidden(u.known.Tables); c.Problem != nil {
 			continue
 		}
 		targets = append(targets, c.Shaper.Target())

@@ -65,7 +65,7 @@ func (t *tail) followAll(ctx context.Context, db *source.Source) error {
 		return err
 	}
 	for _, table := range tables {
-		table.GuardHidden(t.known[table.Name()])
+		table.GuardHidden(t.known)
 		t.known[table.Name()] = &state.Table{Shape: table.Shape}
 	}
 	consumer := t.readers()[0].Consumer

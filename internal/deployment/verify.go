@@ -69,7 +69,7 @@ func (d *Deployment) Verify(ctx context.Context, selected []Selected) ([]Verific
 		}
 		for _, t := range tables {
 			stored := known.Tables[t.Name()]
-			if t.GuardHidden(stored); stored != nil && stored.Pending(state.Repair) {
+			if t.GuardHidden(known.Tables); stored != nil && stored.Pending(state.Repair) {
 				s.Logger.Warn("the table is still being copied or repaired", "table", t.Name().String())
 			}
 			result, err := s.verify(ctx, db.Reader(t, size))

@@ -159,14 +159,40 @@ func (tx *Tx) Confirm(ctx context.Context) error {
 	return err
 }
 
-// Blocking reports whether another session waits for a lock that this Tx holds.
-func (tx *Tx) Blocking(ctx context.Context) (bool, error) {
-	var blocking bool
-	err := tx.Conn.QueryRow(ctx, `
-		SELECT EXISTS (SELECT FROM pg_catalog.pg_locks
-		               WHERE NOT granted AND locktype = 'relation' AND pg_backend_pid() = ANY (pg_blocking_pids(pid)))`).Scan(&blocking)
-	return blocking, err
+// Yielding calls fn, and interrupts it with ErrContended if another session waits
+// for a lock that this Tx holds. It watches from outside, since fn may be waiting
+// for something other than the source.
+func (tx *Tx) Yielding(ctx context.Context, watcher Querier, fn func(context.Context) error) error {
+	var pid int32
+	if err := tx.Conn.QueryRow(ctx, "SELECT pg_backend_pid()").Scan(&pid); err != nil {
+		return err
+	}
+	working, yield := context.WithCancelCause(ctx)
+	defer yield(nil)
+	go func() {
+		for ticks := time.Tick(yieldEvery); ; {
+			select {
+			case <-working.Done():
+				return
+			case <-ticks:
+			}
+			var blocking bool
+			err := watcher.QueryRow(ctx, `
+				SELECT EXISTS (SELECT FROM pg_catalog.pg_locks
+				               WHERE NOT granted AND locktype = 'relation' AND $1::int = ANY (pg_blocking_pids(pid)))`, pid).Scan(&blocking)
+			if err == nil && blocking { // an outage shows in fn
+				yield(fmt.Errorf("%w: a statement waits for it", ErrContended))
+			}
+		}
+	}()
+	err := fn(working)
+	if err != nil && working.Err() != nil {
+		return context.Cause(working)
+	}
+	return err
 }
+
+const yieldEvery = 300 * time.Millisecond
 
 // classify says what a server's error means for a reader of table, which may be nil.
 func classify(err error, table *capture.Table) error {

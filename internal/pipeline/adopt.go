@@ -63,6 +63,9 @@ func (s *session) admit(ctx context.Context, t *state.Table, c source.Choice, co
 			}
 		}
 	}
+	if content == apply.Claimed && t.Shape != nil && !c.Settings.Copy && t.Shape.Readdressed(c.Shape, c.Described) {
+		t.Refill = true
+	}
 	if t.Mode == "" {
 		t.Mode = c.Mode
 	}

@@ -47,17 +47,18 @@ func (t *table) hasSeen(c *capture.Change) bool {
 // mendKeyless makes a table with no key right; with whole, by writing every row.
 func (j *job) mendKeyless(ctx context.Context, whole bool) error {
 	var drift *state.Drift
-	if !whole && j.feed.Logged && (j.task.Work == state.Audit || !j.Settings.Copy) {
+	sparse := !j.Settings.Copy && !j.refill
+	if !whole && j.feed.Logged && (j.task.Work == state.Audit || sparse) {
 		c := j.comparison(true)
 		balance, err := c.LiveBalance(ctx)
-		if err == nil && !j.Settings.Copy {
+		if err == nil && sparse {
 			// Rows may be missing by design, so no snapshot can be the measure.
 			err = j.evictExtra(ctx, c, balance)
 		}
 		if err != nil {
 			return err
 		}
-		if drift = &c.Found; !j.Settings.Copy || drift.Differences()+drift.Changing == 0 {
+		if drift = &c.Found; sparse || drift.Differences()+drift.Changing == 0 {
 			j.locked(func() { j.finish(c.Found) })
 			return nil
 		}
@@ -69,7 +70,7 @@ func (j *job) mendKeyless(ctx context.Context, whole bool) error {
 		j.locked(func() { j.hold = new(hold) })
 		return nil
 	}
-	err := c.ReadWhole(ctx, func(snapshot pg.Snapshot, scan source.Scan) error {
+	err := c.ReadWhole(ctx, func(ctx context.Context, snapshot pg.Snapshot, scan source.Scan) error {
 		j.locked(func() {
 			j.seen, j.state.Seen = &snapshot, snapshot.String()
 			j.hold.changes = slices.DeleteFunc(j.hold.changes, func(c capture.Change) bool { return j.hasSeen(&c) })

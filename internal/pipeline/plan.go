@@ -7,6 +7,7 @@ import (
 
 	"github.com/rowtide/rowtide/apply"
 	"github.com/rowtide/rowtide/capture"
+	"github.com/rowtide/rowtide/internal/config"
 	"github.com/rowtide/rowtide/internal/fault"
 	"github.com/rowtide/rowtide/internal/source"
 	"github.com/rowtide/rowtide/internal/state"
@@ -30,7 +31,7 @@ func (p *Pipeline) plan(ctx context.Context, src *source.Source, known *state.St
 		return nil, err
 	}
 	for _, t := range survey.Tables {
-		t.GuardHidden(known.Tables[t.Name()])
+		t.GuardHidden(known.Tables)
 	}
 	if err := CheckTargets(ctx, p.Sink, survey.Tables, known); err != nil {
 		return nil, err
@@ -41,7 +42,7 @@ func (p *Pipeline) plan(ctx context.Context, src *source.Source, known *state.St
 		return nil, err
 	}
 	if !p.started {
-		return plan, plan.refusal(known)
+		return plan, plan.refusal(p.Source, known)
 	}
 	return plan, nil
 }
@@ -79,15 +80,9 @@ func CheckTargets(ctx context.Context, sink apply.Sink, tables []*source.Table, 
 // refusal is why a process must not start. Once a source is being followed, one
 // table's trouble stops that table alone; but a mistake in the configuration, or
 // anything wrong at the very first start, is best met at once.
-func (p *plan) refusal(known *state.State) error {
-	var fatal, all []error
-	vanished := false
-	for name := range known.Tables {
-		vanished = vanished || !p.survey.Exists(name)
-	}
-	if !vanished {
-		fatal = append(fatal, p.survey.Unmatched...)
-	}
+func (p *plan) refusal(own *config.Source, known *state.State) error {
+	var all []error
+	fatal := p.survey.Mistakes(own, known.Tables)
 	for _, c := range p.choices {
 		if c.Problem == nil {
 			continue

@@ -207,6 +207,10 @@ func (g *generation) refresh(ctx context.Context, t *table, dst []capture.Change
 	if err != nil {
 		return nil, nil, err
 	}
+	if t.KeepsDeleted() {
+		// Only the stream can tell what removed a row.
+		found = slices.DeleteFunc(found, func(c capture.Change) bool { return c.Op == capture.Delete })
+	}
 	dst, err = t.shape(dst, found)
 	return dst, keys[n:], err
 }

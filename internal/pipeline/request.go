@@ -76,7 +76,7 @@ func (g *generation) serve(ctx context.Context, request Request, began time.Time
 		return nil, err
 	}
 	for _, t := range tables {
-		err := g.when(ctx, func() bool { return !t.state.Pending(state.Audit) && t.hasDone(owed[t], began) }, func() {
+		err := g.when(ctx, func() bool { return t.isCurrent(began) && t.hasDone(owed[t], began) }, func() {
 			outcome.Tables = append(outcome.Tables, TableOutcome{Name: t.Name(), Found: t.found})
 		})
 		if err != nil {
@@ -115,6 +115,11 @@ func (g *generation) demand(ctx context.Context, request Request, tables []*tabl
 	})
 	wake(g.dispatchNow)
 	return owed, nil
+}
+
+// isCurrent reports that no Task is still to bring what happened before a moment.
+func (t *table) isCurrent(moment time.Time) bool {
+	return !t.state.Pending(state.Audit) && (!t.state.Pending(state.Refresh) || !t.state.Swept.Before(moment))
 }
 
 // hasDone reports whether work, which may be none, was begun since a moment and finished.

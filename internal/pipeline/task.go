@@ -18,6 +18,8 @@ type job struct {
 	*table
 	// task is the table's state.Task. Only the job changes it, and under the lock.
 	task *state.Task
+	// refill is the table's state.Refill, if this Task is to serve it.
+	refill bool
 	// resumed and resumedRows are where the Task's rate is counted from.
 	resumed     time.Time
 	resumedRows int64
@@ -34,6 +36,7 @@ func (g *generation) perform(ctx context.Context, t *table) error {
 	g.locked(func() {
 		j.task = t.state.Task
 		settled, t.settled = t.settled, false
+		j.refill = t.state.Refill && j.task.Work == state.Repair
 		if j.task.Began.IsZero() {
 			j.task.Began = now
 			// What became due since the Task did is served by it.
@@ -87,6 +90,7 @@ func (j *job) advance(place state.Place, found state.Drift) {
 func (j *job) finish(found state.Drift) {
 	stored := j.state
 	stored.Task, stored.Swept, found.Finished = nil, j.task.Began, time.Now()
+	stored.Refill = stored.Refill && !j.refill
 	j.edit(j.table)
 	wake(j.writeNow)
 	if !j.task.Work.Includes(state.Audit) {
@@ -113,7 +117,7 @@ func (j *job) finish(found state.Drift) {
 
 // comparison returns a Comparison that, with careful, tells drift from changes on their way.
 func (j *job) comparison(careful bool) *reconcile.Comparison {
-	c := &reconcile.Comparison{Reader: j.reader(j.table), Mirror: j.mirror}
+	c := &reconcile.Comparison{Reader: j.reader(j.table), Mirror: j.mirror, Refill: j.refill}
 	if careful {
 		c.Settle = func(ctx context.Context, _ bool) error { return j.settle(ctx, j.table) }
 	}

@@ -49,6 +49,8 @@ type Comparison struct {
 	Report func(context.Context, []Difference) error
 	// Progress, if set, is told a Place from which the Comparison can resume.
 	Progress func(state.Place, state.Drift)
+	// Refill counts missing rows even with copy: false.
+	Refill bool
 	// Found is the count so far.
 	Found state.Drift
 }
@@ -78,7 +80,7 @@ func (c *Comparison) count(kind Kind, rows int) {
 
 // matters leaves out what the table's settings make no difference.
 func (c *Comparison) matters(kind Kind, gone bool) bool {
-	return kind != "" && (kind != Missing || c.Settings.Copy) && (!gone || !c.KeepsDeleted())
+	return kind != "" && (kind != Missing || c.Settings.Copy || c.Refill) && (!gone || !c.KeepsDeleted())
 }
 
 // walkTarget passes every stored row to fn, a page at a time.

@@ -70,7 +70,7 @@ func kindOf(surplus int) (Kind, int) {
 func (c *Comparison) LiveBalance(ctx context.Context) (Balance, error) {
 	counts := newTally(maxDigests, 0)
 	defer func() { counts.close() }()
-	err := c.ReadWhole(ctx, func(_ pg.Snapshot, scan source.Scan) error {
+	err := c.ReadWhole(ctx, func(_ context.Context, _ pg.Snapshot, scan source.Scan) error {
 		counts.close()
 		counts = newTally(maxDigests, 0)
 		return c.countSource(scan, counts)
@@ -141,7 +141,7 @@ func (c *Comparison) recount(ctx context.Context, suspects map[apply.Digest]rowS
 		}
 		return nil
 	}
-	err = c.ReadWhole(ctx, func(_ pg.Snapshot, scan source.Scan) error {
+	err = c.ReadWhole(ctx, func(_ context.Context, _ pg.Snapshot, scan source.Scan) error {
 		clear(inSource)
 		return c.digests(scan, func(digest apply.Digest) error { return add(inSource, digest) })
 	})

@@ -2,7 +2,6 @@ package source
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -89,30 +88,25 @@ type Scan func(fn func([]pg.Found) error) error
 // ReadWhole is for a table with no key, which must be read under one snapshot.
 // It gives way to a statement that waits for the table, since the application's
 // writes would queue behind that one, and then calls fn again.
-func (r Reader) ReadWhole(ctx context.Context, fn func(snapshot pg.Snapshot, scan Scan) error) error {
+func (r Reader) ReadWhole(ctx context.Context, fn func(ctx context.Context, snapshot pg.Snapshot, scan Scan) error) error {
 	return pg.Patiently(ctx, func() error {
 		return r.transact(ctx, func(tx *pg.Tx) error {
-			checked := time.Now()
-			return fn(tx.Snapshot, func(fn func([]pg.Found) error) error {
-				asked := time.Now()
-				return tx.Scan(ctx, r.Table.Table, r.Limit, func(rows []pg.Found) error {
-					r.spend(asked)
-					defer func() { asked = time.Now() }()
-					if time.Since(checked) > 500*time.Millisecond {
-						checked = time.Now()
-						if blocking, err := tx.Blocking(ctx); err != nil {
-							return err
-						} else if blocking {
-							return fmt.Errorf("%w: a statement waits for it", pg.ErrContended)
-						}
-					}
-					if err := fn(rows); err != nil {
-						return err
-					}
-					return r.Source.throttle.count(ctx, len(rows))
-				})
+			return tx.Yielding(ctx, r.Source.Pool, func(ctx context.Context) error {
+				return fn(ctx, tx.Snapshot, func(fn func([]pg.Found) error) error { return r.scan(ctx, tx, fn) })
 			})
 		})
+	})
+}
+
+func (r Reader) scan(ctx context.Context, tx *pg.Tx, fn func([]pg.Found) error) error {
+	asked := time.Now()
+	return tx.Scan(ctx, r.Table.Table, r.Limit, func(rows []pg.Found) error {
+		r.spend(asked)
+		defer func() { asked = time.Now() }()
+		if err := fn(rows); err != nil {
+			return err
+		}
+		return r.Source.throttle.count(ctx, len(rows))
 	})
 }
 

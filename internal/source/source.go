@@ -108,13 +108,25 @@ func (t *Table) Name() capture.Name { return t.Table.Name }
 func (t *Table) KeepsDeleted() bool { return t.Settings.IgnoreDelete || t.Settings.IgnoreTruncate }
 
 // GuardHidden gives the table a Problem if a column that was omitted or masked
-// when it was last captured, if ever, would now be stored under another name.
-func (t *Table) GuardHidden(known *state.Table) {
-	if t.Problem != nil || known == nil || known.Shape == nil {
+// would now be stored: because it was renamed, or its table was.
+func (t *Table) GuardHidden(known map[capture.Name]*state.Table) {
+	if t.Problem != nil {
 		return
 	}
-	if was, is, found := known.Shape.Exposed(t.Shape); found {
-		t.Problem = fault.Permanentf("table %s: the omitted or masked column %s is now called %s; name it in omit or mask", t.Name(), was, is)
+	if own := known[t.Name()]; own != nil && own.Shape != nil && own.Shape.OID == t.Shape.OID {
+		if was, is, found := own.Shape.Exposed(t.Shape); found {
+			t.Problem = fault.Permanentf("table %s: the omitted or masked column %s is now called %s; name it in omit or mask", t.Name(), was, is)
+		}
+		return
+	}
+	for name, other := range known {
+		if other.Shape == nil {
+			continue
+		}
+		if column, found := other.Shape.Bequeathed(t.Shape); found {
+			t.Problem = fault.Permanentf("table %s was, or was part of, %s, whose column %s is omitted or masked; do the same for it under tables, or exclude it",
+				t.Name(), name, column)
+		}
 	}
 }
 
@@ -138,13 +150,28 @@ type Survey struct {
 	Tables []*Table
 	// Unmatched has an error for each pattern or name that selects nothing.
 	Unmatched []error
-	// Relations lists all that the database has.
-	Relations []schema.Relation
+	// relations lists all that the database has.
+	relations []config.Relation
 }
 
 // Exists reports whether the database has the table, selected or not.
 func (s *Survey) Exists(name capture.Name) bool {
-	return slices.ContainsFunc(s.Relations, func(r schema.Relation) bool { return r.Name == name })
+	return slices.ContainsFunc(s.relations, func(r config.Relation) bool { return r.Name == name })
+}
+
+// Mistakes returns those of the Unmatched that no table which has vanished explains.
+func (s *Survey) Mistakes(own *config.Source, known map[capture.Name]*state.Table) []error {
+	relations := slices.Clone(s.relations)
+	for name := range known {
+		if !s.Exists(name) {
+			relations = append(relations, config.Relation{Name: name, Kind: capture.Ordinary})
+		}
+	}
+	selection, err := own.Select(relations)
+	if err != nil {
+		return s.Unmatched
+	}
+	return selection.Unmatched
 }
 
 // Problems returns everything that is wrong with the selection, and some nils.
@@ -160,14 +187,14 @@ func (s *Survey) Problems() []error {
 func (s *Source) Survey(ctx context.Context) (*Survey, error) {
 	survey := new(Survey)
 	err := schema.Inspect(ctx, s.Pool, func(tx pgx.Tx) (err error) {
-		if survey.Relations, err = schema.List(ctx, tx); err != nil {
+		relations, err := schema.List(ctx, tx)
+		if err != nil {
 			return err
 		}
-		relations := make([]config.Relation, len(survey.Relations))
-		for i, r := range survey.Relations {
-			relations[i] = config.Relation(r)
+		for _, r := range relations {
+			survey.relations = append(survey.relations, config.Relation(r))
 		}
-		selection, err := s.Config.Select(relations)
+		selection, err := s.Config.Select(survey.relations)
 		if err != nil {
 			return err
 		}
@@ -233,15 +260,6 @@ func (t *Table) useConfiguredKey() error {
 	includesOwn := !slices.ContainsFunc(t.Table.Key, func(i int) bool { return !slices.Contains(key, i) })
 	t.Table.Key, t.Table.KeyStrict = key, t.Table.KeyStrict && includesOwn
 	return nil
-}
-
-// Shapes returns the tables as the modes take them.
-func Shapes(tables []*Table) []*capture.Table {
-	shapes := make([]*capture.Table, len(tables))
-	for i, t := range tables {
-		shapes[i] = t.Table
-	}
-	return shapes
 }
 
 // Pick returns the tables that match any of the patterns, or all if there are none.

@@ -126,12 +126,32 @@ func (s *Shape) SameOrder(now *Shape) bool {
 	})
 }
 
-// Exposed returns a column that was hidden under s and that, with the settings
-// unchanged, has escaped them under a new name.
-func (s *Shape) Exposed(now *Shape) (was, is string, found bool) {
-	if s.OID != now.OID || s.Settings != now.Settings {
-		return "", "", false
+// Readdressed reports whether rows that were stored under s may belong at other
+// addresses under now. With no key, a row's values are its address.
+func (s *Shape) Readdressed(now *Shape, d schema.Described) bool {
+	return s.Outdated(now, d) != "" && (len(now.Key) == 0 || !s.SameOrder(now))
+}
+
+// Bequeathed returns a column that was hidden under s and is not in now, if that
+// is the same table or one of its partitions.
+func (s *Shape) Bequeathed(now *Shape) (name string, found bool) {
+	related := s.OID == now.OID || slices.ContainsFunc(s.Leaves, func(old Leaf) bool {
+		return slices.ContainsFunc(now.Leaves, func(leaf Leaf) bool { return leaf.OID == old.OID })
+	})
+	for _, old := range s.Columns {
+		shown := func(c Column) bool {
+			return !c.Hidden && c.Name == old.Name
+		}
+		if related && old.Hidden && slices.ContainsFunc(now.Columns, shown) {
+			return old.Name, true
+		}
 	}
+	return "", false
+}
+
+// Exposed returns a column that was hidden under s and that, in the same table,
+// has escaped under a new name.
+func (s *Shape) Exposed(now *Shape) (was, is string, found bool) {
 	for _, old := range s.Columns {
 		for _, column := range now.Columns {
 			if old.Hidden && !column.Hidden && old.Number == column.Number && old.Name != column.Name {

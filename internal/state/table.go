@@ -31,6 +31,9 @@ type Table struct {
 	// Stragglers are those that outlasted the wait. The table is compared again
 	// when one ends.
 	Stragglers []string `json:"stragglers,omitempty"`
+	// Refill reports that the stored rows' addresses are outdated. The next Repair
+	// removes those rows, so it must add what is missing, even with copy: false.
+	Refill bool `json:"refill,omitempty"`
 	// Seen is the snapshot under which a table with no key was last read. What it
 	// saw must not be applied again.
 	Seen string `json:"seen,omitempty"`
