@@ -137,7 +137,7 @@ func (s *session) generate(ctx context.Context) (*Outcome, error) {
 		return nil, err
 	}
 	if err := s.handOver(ctx, plan); err != nil {
-		return nil, err
+		return nil, s.excuse(ctx, plan, err)
 	}
 	if err := s.retire(ctx, plan); err != nil {
 		return nil, err
@@ -150,7 +150,7 @@ func (s *session) generate(ctx context.Context) (*Outcome, error) {
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return nil, s.excuse(ctx, plan, err)
 	}
 	return outcome, nil
 }

@@ -100,3 +100,26 @@ func (g *generation) inspectStopped(ctx context.Context) error {
 	}
 	return nil
 }
+
+// excuse turns a fault into capture.ErrChanged if a table was altered since the
+// plan was made. Rows may look wrong under a shape that is out of date, as
+// duplicates do under a key that has just been dropped.
+func (s *session) excuse(ctx context.Context, plan *plan, failure error) error {
+	if !NeedsPerson(failure) {
+		return failure
+	}
+	ctx, cancel := context.WithTimeout(ctx, stallTimeout)
+	defer cancel()
+	survey, err := s.source.Survey(ctx)
+	if err != nil {
+		return failure
+	}
+	for _, was := range plan.carried() {
+		if !slices.ContainsFunc(survey.Tables, func(now *source.Table) bool {
+			return now.Name() == was.Name() && now.Problem == nil && was.Shape.Outdated(now.Shape, now.Described) == ""
+		}) {
+			return fmt.Errorf("%w: table %s was altered: %s", capture.ErrChanged, was.Name(), failure.Error())
+		}
+	}
+	return failure
+}

@@ -19,6 +19,7 @@ func TestMetricsAndChecks(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "logical")
 	r.CreateTables(10)
+	r.Once() // or the first copy might serve the resync
 	owner := listen(r)
 	owner.serves("/readyz", 200)
 	r.Expect(0, "resync")
