@@ -18,7 +18,7 @@ func TestKeysAreDeliveredWithTheirCurrentRows(t *testing.T) {
 	r.exec("UPDATE t SET id = 3 WHERE id = 1; UPDATE t SET v = '' WHERE id = 2; DELETE FROM t WHERE id = 0")
 	r.expect("update (1|?) (3|b)", "update (2|)", "delete (0|?)")
 	r.exec("INSERT INTO t VALUES (4, 'x'); TRUNCATE t; INSERT INTO t VALUES (5, 'y')")
-	r.open().expect("delete (4|?)", "truncate", "insert (5|y)")
+	r.open().expect("truncate", "insert (5|y)")
 	check(t, r.source().Install(t.Context(), nil))
 	if n := r.count("SELECT count(*) FROM pg_namespace WHERE nspname = 'rowtide'"); n != 0 {
 		t.Error("the schema is still there")

@@ -107,9 +107,17 @@ func (s *S3) Start(ctx context.Context) error {
 		if err := s.CreateBucket(ctx, bucket); err != nil {
 			return err
 		}
-		_, err := s.Client.PutObject(ctx, &s3.PutObjectInput{Bucket: new(bucket), Key: new("probe"), Body: strings.NewReader("probe")})
-		return err
+		return s.probe(ctx, bucket)
 	})
+}
+
+// probe stores an object and removes it.
+func (s *S3) probe(ctx context.Context, bucket string) error {
+	_, err := s.Client.PutObject(ctx, &s3.PutObjectInput{Bucket: &bucket, Key: new("probe"), Body: strings.NewReader("probe")})
+	if err == nil {
+		_, err = s.Client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &bucket, Key: new("probe")})
+	}
+	return err
 }
 
 // Stop kills the server, for an outage. The objects that it acknowledged are there after Start.
@@ -138,6 +146,8 @@ func (s *S3) NewBucket(t testing.TB) string {
 	t.Helper()
 	name := UniqueName("bucket")
 	must(t, s.CreateBucket(t.Context(), name))
+	// SeaweedFS may fail a bucket's first write, while it makes a volume for it.
+	Eventually(t, "the bucket takes writes", func() error { return s.probe(t.Context(), name) })
 	return name
 }
 
