@@ -69,7 +69,7 @@ func (s *session) admit(ctx context.Context, t *state.Table, c source.Choice, co
 	if t.Mode == "" {
 		t.Mode = c.Mode
 	}
-	t.Shape, t.Reason, t.Stopped, t.Gone = c.Shape, c.Reason(), "", false
+	t.Shape, t.Legacy, t.Reason, t.Stopped, t.Gone = c.Shape, nil, c.Reason(), "", false
 }
 
 // dismiss stops the tables that no mode is to carry.
@@ -82,7 +82,7 @@ func (s *session) dismiss(plan *plan) {
 		}
 		t := s.known(c.Name())
 		t.Stop(c.Problem.Error(), s.state.Streams[t.Mode])
-		t.Gone = false
+		t.Legacy, t.Gone = c.Legacy, false
 		if s.announced[c.Name()] != t.Stopped {
 			s.announced[c.Name()] = t.Stopped
 			s.Logger.Error("the table is not followed", "table", c.Name().String(), "error", c.Problem)

@@ -96,6 +96,8 @@ type Table struct {
 	// Shaper and Shape are nil if the settings do not fit the table.
 	Shaper *shape.Shaper
 	Shape  *state.Shape
+	// Legacy is set by GuardHidden.
+	Legacy *state.Legacy
 	// Problem is why the table cannot be captured, if it cannot.
 	Problem error
 }
@@ -106,29 +108,6 @@ func (t *Table) Name() capture.Name { return t.Table.Name }
 // KeepsDeleted reports that a stored row whose key is gone is no difference.
 // Nothing tells afterwards whether a delete or a truncate removed it.
 func (t *Table) KeepsDeleted() bool { return t.Settings.IgnoreDelete || t.Settings.IgnoreTruncate }
-
-// GuardHidden gives the table a Problem if a column that was omitted or masked
-// would now be stored: because it was renamed, or its table was.
-func (t *Table) GuardHidden(known map[capture.Name]*state.Table) {
-	if t.Problem != nil {
-		return
-	}
-	if own := known[t.Name()]; own != nil && own.Shape != nil && own.Shape.OID == t.Shape.OID {
-		if was, is, found := own.Shape.Exposed(t.Shape); found {
-			t.Problem = fault.Permanentf("table %s: the omitted or masked column %s is now called %s; name it in omit or mask", t.Name(), was, is)
-		}
-		return
-	}
-	for name, other := range known {
-		if other.Shape == nil {
-			continue
-		}
-		if column, found := other.Shape.Bequeathed(t.Shape); found {
-			t.Problem = fault.Permanentf("table %s was, or was part of, %s, whose column %s is omitted or masked; do the same for it under tables, or exclude it",
-				t.Name(), name, column)
-		}
-	}
-}
 
 // Shaped returns the rows that the table's settings keep, as they are stored.
 func (t *Table) Shaped(found []pg.Found) ([]capture.Row, error) {

@@ -132,21 +132,24 @@ func (s *Shape) Readdressed(now *Shape, d schema.Described) bool {
 	return s.Outdated(now, d) != "" && (len(now.Key) == 0 || !s.SameOrder(now))
 }
 
-// Bequeathed returns a column that was hidden under s and is not in now, if that
-// is the same table or one of its partitions.
-func (s *Shape) Bequeathed(now *Shape) (name string, found bool) {
-	related := s.OID == now.OID || slices.ContainsFunc(s.Leaves, func(old Leaf) bool {
-		return slices.ContainsFunc(now.Leaves, func(leaf Leaf) bool { return leaf.OID == old.OID })
+// HiddenIn returns the columns of table that were hidden under s, if it is the
+// same table or shares a partition with it.
+func (s *Shape) HiddenIn(table *capture.Table) (numbers []int16) {
+	same := s.OID == table.OID
+	related := same || slices.ContainsFunc(s.Leaves, func(old Leaf) bool {
+		return slices.ContainsFunc(table.Leaves, func(leaf capture.Leaf) bool { return leaf.OID == old.OID })
 	})
+	if !related {
+		return nil
+	}
 	for _, old := range s.Columns {
-		shown := func(c Column) bool {
-			return !c.Hidden && c.Name == old.Name
-		}
-		if related && old.Hidden && slices.ContainsFunc(now.Columns, shown) {
-			return old.Name, true
+		for _, column := range table.Columns {
+			if old.Hidden && (same && old.Number == column.Number || !same && old.Name == column.Name) {
+				numbers = append(numbers, column.Number)
+			}
 		}
 	}
-	return "", false
+	return numbers
 }
 
 // Exposed returns a column that was hidden under s and that, in the same table,

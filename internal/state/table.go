@@ -21,6 +21,8 @@ type Table struct {
 	Gone bool `json:"gone,omitempty"`
 	// Shape is nil until the table is first captured.
 	Shape *Shape `json:"shape,omitempty"`
+	// Legacy is kept until the table is captured, since the Shape that it came from moves on.
+	Legacy *Legacy `json:"legacy,omitempty"`
 
 	// Task is under way, and Due follows it.
 	Task *Task `json:"task,omitempty"`
@@ -45,6 +47,14 @@ type Table struct {
 	Scheduled time.Time `json:"scheduled,omitzero"`
 	// Gaps counts the times that capture was found broken.
 	Gaps int64 `json:"gaps,omitempty"`
+}
+
+// Legacy is the columns of a relation that were omitted or masked while it had
+// another name, or was a partition of another table.
+type Legacy struct {
+	From   string  `json:"from"`
+	OID    uint32  `json:"oid"`
+	Hidden []int16 `json:"hidden"`
 }
 
 // Name returns the table's name.

@@ -16,18 +16,21 @@ func TestAMaskFollowsItsTableOrStopsIt(t *testing.T) {
 	r.SourceYAML = others
 	r.Once()
 
-	r.Exec(`ALTER TABLE users RENAME TO customers; ALTER TABLE parts DETACH PARTITION part`)
-	r.Says(r.Expect(1, "run", "--once"), "public.customers was, or was part of, public.users", "public.part was, or was part of, public.parts")
+	r.Exec(`ALTER TABLE users RENAME TO customers; ALTER TABLE customers RENAME email TO mail; ALTER TABLE parts DETACH PARTITION part`)
+	for range 2 { // the second run no longer knows part as a partition
+		r.Says(r.Expect(1, "run", "--once"), "public.customers was, or was part of, public.users", "public.part was, or was part of, public.parts")
+	}
 	holds(r, "customers", bson.M{}, 0)
 	holds(r, "part", bson.M{}, 0)
 
 	// That users has vanished excuses no other name.
-	r.SourceYAML = others + "  custmers: {mask: {email: redact}}"
+	r.SourceYAML = others + "  custmers: {mask: {mail: redact}}"
 	r.Says(r.Expect(2, "run", "--once"), "custmers")
 
-	r.SourceYAML = others + "  customers: {mask: {email: redact}}\n  part: {omit: [email]}"
+	r.SourceYAML = others + "  customers: {mask: {mail: redact}}\n  part: {omit: [email]}"
 	r.Once()
-	holds(r, "customers", bson.M{"email": bson.M{"$ne": "secret-1"}}, 1)
+	holds(r, "customers", bson.M{"mail": bson.M{"$ne": "secret-1"}}, 1)
+	holds(r, "part", bson.M{"email": bson.M{"$exists": false}}, 1)
 }
 
 func TestWithoutACopyReshapingLosesNoDocument(t *testing.T) {
