@@ -2,6 +2,7 @@ package poll
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -216,6 +217,17 @@ func (r *rig) disconnect() {
 		r.must(conn.QueryRow(r.Context(), "SELECT count(*) FROM pg_stat_activity WHERE datname = $1", r.db.Name).Scan(&left))
 		if left > 0 {
 			return fmt.Errorf("%d are left", left)
+		}
+		return nil
+	})
+	// PostgreSQL 14 serves counters from a file that may be half a second old.
+	ended := time.Now()
+	testserver.Eventually(r.T, "the counters are current", func() error {
+		var current bool
+		r.must(conn.QueryRow(r.Context(), `SELECT current_setting('server_version_num')::int >= 150000
+			OR now() > $1::timestamptz + interval '1 second'`, ended).Scan(&current))
+		if !current {
+			return errors.New("they may predate the last session's end")
 		}
 		return nil
 	})

@@ -41,6 +41,7 @@ func TestRemovalsAreHinted(t *testing.T) {
 
 func TestKeyChangeIsHintedButNotOtherWrites(t *testing.T) {
 	r := newRig(t, stampedTable)
+	r.disconnect() // on PostgreSQL 14, a new database's first counters look like a reset
 	r.open()
 	r.stream.(*stream).subjects[0].opened = time.Now().Add(-leastAfterUpdate)
 	r.exec("INSERT INTO t VALUES (1, 'a')")

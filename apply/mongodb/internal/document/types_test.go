@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/rowtide/rowtide/apply/mongodb/internal/document"
+	"github.com/rowtide/rowtide/capture"
 	"github.com/rowtide/rowtide/internal/pg"
 	"github.com/rowtide/rowtide/internal/testserver"
 )
@@ -135,11 +136,20 @@ var typeCases = []struct {
 	{"textrange", `["","a""b"]`, span("", `a"b`, "[]")},
 	{"int4multirange", "{[1,2],[5,)}", bson.A{span(1, 3, "[)"), span(5, nil, "[)")}},
 	{"int4multirange", "{}", bson.A{}},
-	{"vector(3)", "[1,2.5,1.1]", bson.A{1.0, 2.5, 1.1}},
+	{"vector(3)", "[1,2.5,-0.125]", bson.A{1.0, 2.5, -0.125}},
 	{"inet", "10.0.0.1/8", "10.0.0.1/8"},
 	{"time", "01:02:03.5", "01:02:03.5"},
 	{"point", "(1,2)", "(1,2)"},
 	{"int2vector", "1 2", "1 2"},
+}
+
+// Not among typeCases, since pgvector 0.3, the last that is packaged for PostgreSQL 14, prints 1.1 with 16 digits.
+func TestVectorKeepsItsText(t *testing.T) {
+	got, err := convert(&capture.Type{Kind: capture.Vector}, "[1.1]")
+	ok(t, err)
+	if number := got.Array().Index(0).Double(); number != 1.1 {
+		t.Errorf("got %v, want 1.1", number)
+	}
 }
 
 // TestTypes takes every case from PostgreSQL to MongoDB, by insert and by $set.
