@@ -115,10 +115,6 @@ func (c *consumer) await(sql, want string) {
 
 const ourSlots = " FROM pg_replication_slots WHERE database = current_database()"
 
-func (c *consumer) version() int {
-	return testserver.Scalar[int](c.T, c.db, "SELECT current_setting('server_version_num')::int / 10000")
-}
-
 func (c *consumer) publication() string { return pg.Ident(c.source.(*source).publicationName()) }
 
 // describe takes names in schema public, or as schema/table.

@@ -149,7 +149,7 @@ func TestSlotIsForFailoverAndReleased(t *testing.T) {
 	t.Parallel()
 	c := newConsumer(t, plain, "t")
 	c.install()
-	equal(t, "failover", c.text(`SELECT to_jsonb(pg_replication_slots) @> '{"failover": true}'`+ourSlots), fmt.Sprint(c.version() >= 17))
+	equal(t, "failover", c.text(`SELECT to_jsonb(pg_replication_slots) @> '{"failover": true}'`+ourSlots), fmt.Sprint(c.db.Major(c.T) >= 17))
 	c.expectFinding("max_slot_wal_keep_size is not set")
 	for range 2 {
 		must(t, c.source.Release(t.Context()))

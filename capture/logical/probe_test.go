@@ -40,7 +40,7 @@ func TestRefusedTables(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := newConsumer(t, plain+`DROP TABLE t`)
-			if version := c.version(); version < test.from || version > test.to {
+			if version := c.db.Major(c.T); version < test.from || version > test.to {
 				t.Skipf("PostgreSQL %d has no such case", version)
 			}
 			c.exec(test.ddl)
@@ -100,7 +100,7 @@ func TestNarrowPublicationOfDBA(t *testing.T) {
 	c = consumerOf(t, c.db, c.db.URL, Options{Publication: "theirs"}, "t")
 	c.exec(c.expectVerdict(capture.Refused, "leaves out inserts, updates").Fix)
 	c.exec(c.expectVerdict(capture.Refused, "as their root").Fix)
-	if c.version() >= 15 {
+	if c.db.Major(c.T) >= 15 {
 		c.exec(`ALTER PUBLICATION theirs SET TABLE one WHERE (id > 5)`)
 		c.exec(c.expectVerdict(capture.Refused, "row filter").Fix)
 	}

@@ -98,7 +98,7 @@ func TestGeneratedColumns(t *testing.T) {
 	c := following(t, `CREATE TABLE t (id int PRIMARY KEY, g int GENERATED ALWAYS AS (id * 2) STORED);
 		ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1)`, "t")
 	c.exec(`UPDATE t SET id = 2`)
-	if c.version() < 18 {
+	if c.db.Major(c.T) < 18 {
 		c.expect("update t (1|?) (2|?)", "read t (2|4)")
 		return
 	}

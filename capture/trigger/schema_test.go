@@ -57,7 +57,7 @@ func TestEveryKindOfWrite(t *testing.T) {
 		check(r, err)
 		run(r, conn, `INSERT INTO t VALUES (2, 'x'), (3, 'c') ON CONFLICT (id) DO UPDATE SET v = 'again';
 			INSERT INTO child VALUES (1), (1), (2); INSERT INTO heir VALUES (7); DELETE FROM t WHERE id = 1`)
-		if r.count("SELECT current_setting('server_version_num')::int") >= 150000 {
+		if r.db.Major(t) >= 15 {
 			run(r, conn, "MERGE INTO t USING (VALUES (3), (4)) s (id) ON s.id = t.id WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT VALUES (s.id)")
 		}
 		app := r.db.NewRole(r.T)

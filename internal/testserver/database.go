@@ -124,6 +124,12 @@ func Scalar[T any](t testing.TB, d *Database, sql string, args ...any) T {
 	return value
 }
 
+// Major is the server's major version.
+func (d *Database) Major(t testing.TB) int {
+	t.Helper()
+	return Scalar[int](t, d, "SELECT current_setting('server_version_num')::int / 10000")
+}
+
 // Connect opens a connection as the owner, which closes when the test ends.
 func (d *Database) Connect(t testing.TB) *pgx.Conn {
 	t.Helper()

@@ -66,9 +66,12 @@ func TestAnyKeyType(t *testing.T) {
 		{"inet", "192.0.2.1", "192.0.2.1/24", "::1", "::2"},
 		{"bit(2)", "00", "01", "10", "11"},
 	}
-	each(t, ways, func(_ *testing.T, r *scenario.Rig) {
+	each(t, ways, func(t *testing.T, r *scenario.Rig) {
 		createTypes(r)
 		create := `CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);`
+		if r.DB.Major(t) < 16 && !testserver.Scalar[bool](t, r.DB, `SELECT bool_or(collprovider = 'i') FROM pg_collation`) {
+			create = `CREATE COLLATION caseless FROM "C";` // older servers are often built without ICU
+		}
 		var tables []string
 		writes := []string{oddSettings}
 		for i, k := range keys {

@@ -8,7 +8,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/rowtide/rowtide/internal/scenario"
-	"github.com/rowtide/rowtide/internal/testserver"
 )
 
 func TestPartitions(t *testing.T) {
@@ -88,7 +87,7 @@ func TestTableShapes(t *testing.T) {
 func TestVirtualColumns(t *testing.T) {
 	each(t, ways, func(t *testing.T, r *scenario.Rig) {
 		kind := "VIRTUAL"
-		if testserver.Scalar[int](t, r.DB, `SELECT current_setting('server_version_num')::int`) < 180000 {
+		if r.DB.Major(t) < 18 {
 			kind = "STORED" // which older servers do not publish either
 		}
 		r.Exec(`CREATE TABLE t (id int PRIMARY KEY, n int, twice int GENERATED ALWAYS AS (n * 2) ` + kind + `, v text);

@@ -44,7 +44,7 @@ var values = [][3]string{
 	{"parcel", `(,,)`, `{"label":null,"sizes":null,"sent":null}`},
 	{"checked[]", `{"(x,{3},2024-01-02)",NULL}`, `[{"label":"x","sizes":[3],"sent":{"$date":"2024-01-02T00:00:00Z"}},null]`},
 	{"citext[]", "{Ab,cD}", `["Ab","cD"]`},
-	{"vector(3)", "[1,2.5,1.1]", `[1.0,2.5,1.1]`},
+	{"vector(3)", "[1,2.5,-0.125]", `[1.0,2.5,-0.125]`},
 	{"hstore", "a=>NULL", `{"a":null}`},
 	{"char(3)", "a", `"a  "`},
 	{"inet", "192.0.2.1", `"192.0.2.1"`},

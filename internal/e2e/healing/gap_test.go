@@ -216,7 +216,7 @@ func TestSlotsBehave(t *testing.T) {
 	r := scenario.New(t, "logical")
 	r.CreateTables(rows)
 	r.Once()
-	if testserver.Scalar[bool](t, r.DB, `SELECT current_setting('server_version_num')::int >= 170000`) &&
+	if r.DB.Major(t) >= 17 &&
 		!testserver.Scalar[bool](t, r.DB, `SELECT failover`+ourSlots) {
 		t.Error("the slot is not marked for failover")
 	}

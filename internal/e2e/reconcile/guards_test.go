@@ -47,7 +47,12 @@ func TestNothingIsDeletedThroughRowSecurity(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, "poll")
 			r.CreateTables(20)
-			r.Exec(`CREATE VIEW seen WITH (security_invoker) AS SELECT * FROM items`)
+			r.Exec(`CREATE VIEW seen AS SELECT * FROM items`)
+			if r.DB.Major(t) >= 15 {
+				r.Exec(`ALTER VIEW seen SET (security_invoker)`)
+			} else {
+				r.Exec(`ALTER TABLE items FORCE ROW LEVEL SECURITY`) // so that it binds the view's owner
+			}
 			r.SourceYAML = settings + "\nreconcile: '@every 1s'"
 			r.Once()
 			run := streaming(r)
