@@ -10,7 +10,7 @@ for platform; do
 	os=${platform%/*} arch=${platform#*/}
 	name=rowtide_${version}_${os}_$arch
 	mkdir -p "dist/$name"
-	CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -trimpath -ldflags '-s -w' -o "dist/$name/" ./cmd/rowtide
+	CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -buildvcs=true -trimpath -ldflags '-s -w' -o "dist/$name/" ./cmd/rowtide
 	git ls-files -z 'README*' 'LICENSE*' docs deploy | tar --null -T - -cf - | tar -xf - -C "dist/$name"
 	if [ "$os" = windows ]; then
 		(cd dist && zip -qr "$name.zip" "$name")
