@@ -75,7 +75,7 @@ func drawChart(path, title, axis string, bars []*figure) error {
 		if f == nil {
 			continue
 		}
-		names[i] = f.Workload + ": " + f.Contender + " "
+		names[i] = f.Workload + ": " + f.Contender + "    " // room for a reader's wider font
 		if err := addBar(p, float64(i), f); err != nil {
 			return err
 		}
