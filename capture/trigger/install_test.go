@@ -3,6 +3,7 @@ package trigger_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -173,4 +174,22 @@ func TestGeneratedFiles(t *testing.T) {
 		psql(t, r.db, script)
 	}
 	r.expectSchema(before)
+}
+
+func TestGrantsTakeTurns(t *testing.T) {
+	r := newRig(t, "CREATE TABLE t (id int PRIMARY KEY)", "t").install()
+	first, second := r.db.Connect(t), r.db.Connect(t)
+	grant := "SELECT rowtide.grant_reader('" + r.db.NewRole(t).Name + "')"
+	run(t, first, "BEGIN; "+grant)
+	blocked := fmt.Sprintf("SELECT cardinality(pg_blocking_pids(%d))", second.PgConn().PID())
+	var group errgroup.Group
+	group.Go(func() error { return second.PgConn().Exec(t.Context(), grant).Close() })
+	testserver.Eventually(t, "the second grant waits", func() error {
+		if r.count(blocked) == 0 {
+			return errors.New("it is not blocked")
+		}
+		return nil
+	})
+	run(t, first, "COMMIT")
+	check(t, group.Wait())
 }

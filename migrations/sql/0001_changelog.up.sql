@@ -399,6 +399,8 @@ CREATE OR REPLACE VIEW rowtide.audit AS
 CREATE OR REPLACE FUNCTION rowtide.grant_reader(reader name) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    -- GRANT takes no lock, and of two at once the later fails.
+    LOCK rowtide.tracked IN EXCLUSIVE MODE;
     EXECUTE format('GRANT USAGE ON SCHEMA rowtide TO %1$I; '
         'GRANT SELECT ON rowtide.changelog, rowtide.changelog_0, rowtide.changelog_1, rowtide.audit, rowtide.counters, '
         'rowtide.consumers, rowtide.tracked, rowtide.state, rowtide.entry, rowtide.dropped, rowtide.gate TO %1$I; '
