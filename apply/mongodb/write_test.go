@@ -170,26 +170,38 @@ func atomicBatchIsSeenWhole(s *site) {
 		}
 		defer session.EndSession(s.Context())
 		ctx := mongo.NewSessionContext(s.Context(), session)
-		var found []bson.M
-		cursor, err := s.db.Collection("left").Aggregate(ctx, bson.A{bson.M{"$unionWith": "right"}, bson.M{"$group": bson.M{"_id": "$b"}}})
-		if err == nil {
-			err = cursor.All(ctx, &found)
+		// Through mongos, a $unionWith that opens a snapshot session is not held to the snapshot.
+		seen := map[string]bool{}
+		for _, name := range []string{"left", "right"} {
+			var found []struct{ B string }
+			cursor, err := s.db.Collection(name).Find(ctx, bson.D{})
+			if err == nil {
+				err = cursor.All(ctx, &found)
+			}
+			if err != nil {
+				return 0, err
+			}
+			for _, document := range found {
+				seen[document.B] = true
+			}
 		}
-		return len(found), err
+		return len(seen), nil
 	}
 	writing, done := context.WithCancel(s.Context())
 	var reader errgroup.Group
 	reader.Go(func() error {
 		for {
-			if n, err := versions(); err != nil || n != 1 {
-				return fmt.Errorf("a snapshot has %d versions: %w", n, err)
+			if n, err := versions(); err != nil {
+				return err
+			} else if n != 1 {
+				return fmt.Errorf("a snapshot has %d versions", n)
 			}
 			if writing.Err() != nil {
 				return nil
 			}
 		}
 	})
-	for version := range 5 {
+	for version := range 10 {
 		for id := 1; id <= 800; id++ {
 			left.update(id, same, fmt.Sprint(version))
 			right.update(id, "a", fmt.Sprint(version))

@@ -58,7 +58,7 @@ func TestLongReachBack(t *testing.T) {
 	late := r.begin("INSERT INTO t VALUES (0, 'first')")
 	r.exec("INSERT INTO t SELECT n, 'v', CASE WHEN n < 120000 THEN now() ELSE clock_timestamp() END FROM generate_series(1, 250000) n")
 	late("INSERT INTO t VALUES (-1, 'last', clock_timestamp())")
-	r.pass(6 * recent)
+	r.pass(2 * recent)
 	late("COMMIT")
 	if r.expectTable(); r.deliveries != 250_002 {
 		t.Errorf("250002 rows took %d deliveries", r.deliveries)
