@@ -170,7 +170,7 @@ func atomicBatchIsSeenWhole(s *site) {
 		}
 		defer session.EndSession(s.Context())
 		ctx := mongo.NewSessionContext(s.Context(), session)
-		// Through mongos, a $unionWith that opens a snapshot session is not held to the snapshot.
+		// Through mongos, a $unionWith that opens a snapshot session can see two versions where these finds see one.
 		seen := map[string]bool{}
 		for _, name := range []string{"left", "right"} {
 			var found []struct{ B string }

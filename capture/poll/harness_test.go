@@ -210,6 +210,7 @@ func (r *rig) expectStale(cause capture.Cause) {
 
 // disconnect closes the Stream and waits for the database's sessions to end, which reports their counters.
 func (r *rig) disconnect() {
+	major := r.db.Major(r.T) // asked first, since asking opens a session
 	r.close()
 	conn := testserver.Connect(r.T, r.db.Server.SuperURL("postgres"))
 	testserver.Eventually(r.T, "all sessions end", func() error {
@@ -220,12 +221,14 @@ func (r *rig) disconnect() {
 		}
 		return nil
 	})
+	if major >= 15 {
+		return
+	}
 	// PostgreSQL 14 serves counters from a file that may be half a second old.
 	ended := time.Now()
 	testserver.Eventually(r.T, "the counters are current", func() error {
 		var current bool
-		r.must(conn.QueryRow(r.Context(), `SELECT current_setting('server_version_num')::int >= 150000
-			OR now() > $1::timestamptz + interval '1 second'`, ended).Scan(&current))
+		r.must(conn.QueryRow(r.Context(), `SELECT now() > $1::timestamptz + interval '1 second'`, ended).Scan(&current))
 		if !current {
 			return errors.New("they may predate the last session's end")
 		}
